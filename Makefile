@@ -5,7 +5,7 @@ EXECUTE := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute --timeout=-1
 
 NOTEBOOKS := $(wildcard notebooks/*.ipynb)
 
-.PHONY: demo test test-slow lint docs notebooks notebooks-quick benchmark gpu-check
+.PHONY: demo test test-headlines test-slow lint docs notebooks notebooks-quick benchmark gpu-check
 
 # A headline test from the Upworthy Research Archive (Matias et al. 2021, CC BY 4.0).
 demo: $(READY)
@@ -14,6 +14,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-headlines: $(READY)
+	$(BIN)/pytest -q -n 2 -m headline
 
 test-slow: $(READY)
 	$(BIN)/pytest -q -n 2 -m slow

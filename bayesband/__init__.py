@@ -4,16 +4,15 @@
 # twice, which breaks `numpyro.factor`.
 from numpyro import sample as _  # noqa: F401
 
-from bayesband import envs
-from bayesband.analysis import bounds, offline
+from bayesband import bounds, envs, offline
+from bayesband.agent.agent import Agent, Decision
 from bayesband.analysis.best_arm import expected_loss, probability_best
-from bayesband.analysis.identification import Identification, identify_best
 from bayesband.analysis.inference_data import to_arviz
 from bayesband.analysis.plots import plot_posteriors, plot_regret
 from bayesband.analysis.summary import summarize
-from bayesband.analysis.sweep import sweep
 from bayesband.arms import Arms
 from bayesband.choice import choose
+from bayesband.frozen import Frozen, static
 from bayesband.inference.discounted import Discounted
 from bayesband.inference.fit import fit
 from bayesband.inference.gibbs import Gibbs
@@ -25,7 +24,6 @@ from bayesband.models.gaussian_linear import GaussianLinear
 from bayesband.models.normal_gamma import NormalGamma
 from bayesband.models.normal_normal import NormalNormal
 from bayesband.models.spike_slab import SpikeSlabLinear
-from bayesband.online.agent import Agent, Decision
 from bayesband.policies.bayes_optimal import BayesOptimal
 from bayesband.policies.bayesian import BayesUCB, Thompson
 from bayesband.policies.exp3 import Exp3
@@ -40,8 +38,10 @@ from bayesband.policies.randomized import EpsilonGreedy, Proportional, Softmax, 
 from bayesband.policies.top_two import TopTwoThompson
 from bayesband.policies.ucb import MOSS, UCB1, IndexPolicy, UCB1Normal, UCB1Tuned
 from bayesband.protocols import Environment, Inference, Policy, Posterior, Round
+from bayesband.simulation.identification import Identification, identify_best
 from bayesband.simulation.result import Result
 from bayesband.simulation.simulate import compare, simulate
+from bayesband.simulation.sweep import sweep
 
 __version__ = "0.1.0"
 
@@ -64,6 +64,7 @@ __all__ = [
     "Exp3",
     "ExploreFirst",
     "FiniteHorizonGittins",
+    "Frozen",
     "GammaExponential",
     "GammaPoisson",
     "GaussianLinear",
@@ -101,6 +102,7 @@ __all__ = [
     "plot_regret",
     "probability_best",
     "simulate",
+    "static",
     "summarize",
     "sweep",
     "to_arviz",

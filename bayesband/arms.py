@@ -1,5 +1,7 @@
 """Arms as rows: what is on offer in a round, or what was played in a log."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +15,10 @@ from bayesband.numerics.arrays import as_float
 from bayesband.numerics.ridge import Ridge
 
 State = TypeVar("State")
+
+
+class MissingFeatures(ValueError):
+    """Rows without features were given to something that needs them."""
 
 
 class Arms(Frozen):
@@ -115,6 +121,16 @@ def carried_over(state: State, fresh: State) -> State:
     return jax.tree.map(extend, state, fresh)
 
 
+def arm_names(names: Iterable[Any], num_arms: int) -> list[Any]:
+    names = list(names)
+    if len(names) != num_arms:
+        raise ValueError(f"There are {len(names)} names for {num_arms} arms. Give one for each.")
+    name, times = Counter(names).most_common(1)[0]
+    if times > 1:
+        raise ValueError(f"The name {name!r} is used {times} times. Give each arm its own.")
+    return names
+
+
 def availability(arms: Arms) -> Array:
     return jnp.ones(arms.index.shape, bool) if arms.available is None else arms.available
 
@@ -123,7 +139,7 @@ def features_of(arms: Arms, owner: object, size: int | None = None) -> Array:
     """The features that `owner` cannot do without, `size` of them to a row if given."""
     name = type(owner).__name__
     if arms.features is None:
-        raise ValueError(
+        raise MissingFeatures(
             f"{name} needs features, but these arms have none. Use Arms.from_features or "
             "Arms.from_context, or an environment with features such as envs.Linear."
         )

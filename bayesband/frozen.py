@@ -12,6 +12,7 @@ Setting = Any
 """A number, a sequence or an array going in; a float, a float64 array or a tracer once stored."""
 
 _SHAPES = {0: "one number", 1: "a list of numbers", 2: "a table of numbers", 3: "a stack of tables"}
+_CHANGEABLE = list, dict, set, np.ndarray, jax.Array
 
 
 def setting(domain: Domain, *, default: Any = dataclasses.MISSING, ndim: Any = (0,)) -> Any:
@@ -20,7 +21,7 @@ def setting(domain: Domain, *, default: Any = dataclasses.MISSING, ndim: Any = (
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
-    """A size, string, boolean or function. Compiled code is specific to its value."""
+    """A field of a `Frozen` for a size, string, boolean or function: it is compiled in."""
     return dataclasses.field(default=default, metadata={"static": True})
 
 
@@ -45,9 +46,17 @@ def as_pytree_function(function: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(setting, static))
 class Frozen:
-    """Subclasses become frozen dataclasses and pytrees, and their settings are checked.
+    """A base for your own policy, model or environment: a frozen dataclass that is a pytree.
 
-    JAX rebuilds pytrees around batches and placeholders, so rebuilding skips the checks.
+    A field marked `static` is a size, string or function, on which compiled code depends. Any
+    other is a leaf, so a new value of it needs no new compilation.
+
+    >>> import jax, bayesband as bb
+    >>> class Recent(bb.Frozen):
+    ...     size: int = bb.static(default=100)
+    ...     alpha: float = 2.0
+    >>> jax.tree.leaves(Recent(size=50))
+    [2.0]
     """
 
     def __init_subclass__(cls) -> None:
@@ -65,6 +74,7 @@ class Frozen:
             return list(zip(map(jax.tree_util.GetAttrKey, leaves), children, strict=True)), fixed
 
         def unflatten(fixed: Any, children: Any) -> Frozen:
+            # JAX rebuilds pytrees around batches and placeholders, so this skips the checks.
             node = object.__new__(cls)
             node.__dict__.update(zip(statics + leaves, (*fixed, *children), strict=True))
             return node
@@ -78,6 +88,11 @@ class Frozen:
                 self._set(**{field.name: as_setting(name, value, **field.metadata)})
             elif field.type is bool and not isinstance(value, bool | np.bool_):
                 raise ValueError(f"{name} is {value!r}, but must be True or False.")
+            elif field.metadata.get("static") and isinstance(value, _CHANGEABLE):
+                raise ValueError(
+                    f"{name} is a {type(value).__name__}, which can change and so cannot be "
+                    "static. Give a tuple or, for an array, leave out static()."
+                )
 
     def _name(self, field: str) -> str:
         """How error messages refer to a field."""

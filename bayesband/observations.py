@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesband.abilities import PolicyAbility
 from bayesband.arms import Arms
 from bayesband.checks import (
     COUNT,
@@ -19,7 +20,6 @@ from bayesband.checks import (
 )
 from bayesband.frozen import as_setting
 from bayesband.numerics.arrays import as_float
-from bayesband.protocols import reward_support
 
 _KEPT_SHARE = Domain("from 0 to 1", 0, 1, remedy="It is the share of the evidence to keep.")
 
@@ -57,7 +57,7 @@ def read_observations(
     reward = one_per_row("reward", reward if reward.ndim else reward[None], played)
     size = one_per_row("count", 1 if count is None else count, played)
     spread = one_per_row("variance", np.nan if variance is None else variance, played)
-    support = support or reward_support(owner)
+    support = support or PolicyAbility.reward_support.of(owner)
 
     xp: Any = jnp if is_traced(reward, size, spread) else np
     with np.errstate(invalid="ignore", over="ignore"):

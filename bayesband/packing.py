@@ -1,10 +1,13 @@
 """Passing a policy or an environment through `jit`, whether or not it is a pytree."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+
+_LIBRARIES = {"bayesband", "builtins", "jax", "jaxlib", "numpy", "numpyro"}
 
 
 @jax.tree_util.register_static
@@ -34,3 +37,50 @@ def unpack(packed: Any) -> Any:
         packed,
         is_leaf=lambda leaf: isinstance(leaf, _Opaque),
     )
+
+
+def require_static_sizes(tree: Any, rehearse: Callable[[Any], Any]) -> None:
+    """Refuse a user's pytree that can be rehearsed as it is, but not with its numbers traced."""
+    fields = [
+        f"{type(node).__name__}'s {jax.tree_util.keystr(path, simple=True)}"
+        for node in nodes(tree)
+        if _is_own(type(node))
+        for path, child in children(node)
+        if isinstance(child, int | np.integer)
+    ]
+    if not fields:
+        return
+    error = _error_from(lambda packed: rehearse(unpack(packed)), pack(tree))
+    if error and not _error_from(lambda: rehearse(tree)):
+        raise ValueError(
+            f"{' or '.join(fields)} sets a size or a branch, but compiled code takes a pytree's "
+            "numbers as arrays. Make the class a bb.Frozen, and mark that field as in "
+            "`size: int = bb.static(default=100)`."
+        ) from error
+
+
+def children(node: Any) -> list[tuple[Any, Any]]:
+    """What lies one level down in a pytree, each with its path."""
+    if jax.tree_util.all_leaves([node]):
+        return []
+    return jax.tree.leaves_with_path(node, is_leaf=lambda other: other is not node)
+
+
+def nodes(tree: Any) -> Iterator[Any]:
+    """Every node and leaf of a pytree."""
+    yield tree
+    for _, child in children(tree):
+        yield from nodes(child)
+
+
+def _is_own(code: Any) -> bool:
+    """Whether a class is a user's."""
+    return code.__module__.partition(".")[0] not in _LIBRARIES
+
+
+def _error_from(function: Callable[..., Any], *args: Any) -> Exception | None:
+    try:
+        jax.eval_shape(function, *args)
+    except Exception as error:  # A user's code may fail in any way, and will again when played.
+        return error
+    return None

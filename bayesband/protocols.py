@@ -1,14 +1,14 @@
-"""What a posterior, a policy and an environment must have, and what they may have besides.
+"""What a posterior, a policy and an environment must have. Nothing needs to inherit from these.
 
-Nothing needs to inherit from these. A caller asks for an ability, never for a class.
+What they may have besides is in `abilities.py`.
 """
 
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self
 
 from jax import Array
 
 from bayesband.arms import Arms
-from bayesband.checks import FINITE, Domain, require_methods
+from bayesband.checks import require_methods
 
 
 class Posterior(Protocol):
@@ -38,15 +38,6 @@ class Posterior(Protocol):
 
     def draws(self, key: Array, num: int) -> dict[str, Array]:
         """`num` draws of the model's parameters, by site name."""
-
-
-class Chains(NamedTuple):
-    """What a posterior's optional `chains(key)` returns, for ArviZ. Axes begin [chain, draw]."""
-
-    parameters: dict[str, Array]
-    statistics: dict[str, Array] | None = None
-    rewards: Any = None  # [row]
-    log_likelihood: Any = None  # [chain, draw, row]
 
 
 class Inference(Protocol):
@@ -106,73 +97,6 @@ class Environment(Protocol):
 
     def step(self, key: Array, state: Any, t: Array) -> tuple[Any, Round]:
         """The next state and round `t`, counted from 1."""
-
-
-@runtime_checkable
-class KnowsProbabilities(Protocol):
-    """A policy that can state exactly how likely it is to play each row."""
-
-    def probabilities(self, state: Any, arms: Arms) -> Array: ...
-
-
-@runtime_checkable
-class Preparable(Protocol):
-    """A policy with work to do once for a horizon, before runs are batched."""
-
-    def prepare(self, horizon: int) -> Policy:
-        """An equivalent policy that holds the result, so that no run's state has to."""
-
-
-@runtime_checkable
-class SmoothScores(Protocol):
-    """A policy that scores each arm from its own evidence and the round alone.
-
-    `simulate` then solves for the played arm, and interpolates the others between rounds.
-    """
-
-    def next_round(self, state: Any) -> Array:
-        """The round that `scores` takes it to be. Each observation must add one."""
-
-    def scores_in_round(self, state: Any, arms: Arms, t: Array) -> Array:
-        """What `scores` would be in round `t`, on the evidence in `state`."""
-
-    def smoothness(self, state: Any) -> Array | float | None:
-        """1 if scores bend no more than log t or t² do, and less in proportion if they bend more.
-
-        None declines, and `simulate` then calls `scores`.
-        """
-
-
-def ability(holder: object, name: str, purpose: str) -> Any:
-    """The optional method `name`, without which `holder` cannot do what `purpose` says."""
-    if not hasattr(holder, name):
-        raise ValueError(
-            f"{type(holder).__name__} cannot {purpose}, since it has no {name}(). "
-            "Give it that method, or use a built-in one that has it."
-        )
-    return getattr(holder, name)
-
-
-def reward_support(holder: object) -> Domain:
-    """The rewards that a policy or an inference accepts: any finite number, unless it says."""
-    return getattr(holder, "reward_support", FINITE)
-
-
-def posterior_ability(policy: object, state: Any, name: str) -> Any:
-    """The attribute `name` of the policy's posterior, or None if it has neither."""
-    return getattr(policy.posterior(state), name, None) if hasattr(policy, "posterior") else None
-
-
-def accepted_rewards(policy: object, state: Any) -> Domain:
-    """A sampler learns its model's support only with the arms, so its posterior is asked first."""
-    return posterior_ability(policy, state, "reward_support") or reward_support(policy)
-
-
-def propensity_of(policy: object, state: Any, arms: Arms, row: Array) -> Array | None:
-    """The `propensity` to pass to `update` once `row` is played, if the policy can state it."""
-    if not isinstance(policy, KnowsProbabilities):
-        return None
-    return policy.probabilities(state, arms)[row][None]
 
 
 def require_environment(name: str, value: object) -> None:

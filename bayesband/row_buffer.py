@@ -11,8 +11,10 @@ from bayesband.checks import as_size, is_traced
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.sums import fading
 from bayesband.observations import Observations
+from bayesband.saved_names import saved_as
 
 
+@saved_as("arm", "features", "size", "total", "squares", "length")
 class RowBuffer(NamedTuple):
     """Rows in arrays of a fixed length. Unused places have size 0."""
 

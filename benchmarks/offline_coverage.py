@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from bayesband.analysis import offline
+from bayesband import offline
 from benchmarks.timing import header, row
 
 LOGS = 2000

@@ -62,6 +62,12 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def slow_unless(names, quick):
-    """`names` as test parameters, of which only the `quick` ones run outside `make test-slow`."""
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]
+def slow_unless(names, quick, headline=()):
+    """`names` as test parameters. `make test` runs the `quick`, and CI the `headline` ones too."""
+
+    def marks(name):
+        if name in quick:
+            return []
+        return pytest.mark.headline if name in headline else pytest.mark.slow
+
+    return [pytest.param(name, marks=marks(name)) for name in names]

@@ -33,7 +33,7 @@ def test_the_model_is_accepted_and_its_rewards_lie_in_its_support(name):
     assert np.isfinite(offer.means).all()
 
 
-@pytest.mark.parametrize("name", slow_unless(FILES, quick=["spike_slab"]))
+@pytest.mark.parametrize("name", slow_unless(FILES, quick=[], headline=FILES))
 def test_the_model_learns_its_own_truth(name):
     model, played = runpy.run_path(FILES[name])["model"], ARMS.take([0, 1, 2] * 10)
     env = bb.envs.FromModel(model, played)

@@ -1,3 +1,4 @@
+import importlib
 import os
 import re
 import subprocess
@@ -5,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+import bayesband as bb
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,6 +29,12 @@ print([name for name in ("arviz", "matplotlib", "pandas") if name in sys.modules
 print(jax._src.xla_bridge.backends_are_initialized())
 """
     assert run(sys.executable, "-c", program, cwd=ROOT).split() == ["[]", "[]", "False"]
+
+
+@pytest.mark.parametrize("parent", ["bayesband", "bayesband.analysis"])
+def test_offline_and_bounds_import_as_modules(parent):
+    assert importlib.import_module(f"{parent}.offline").ips is bb.offline.ips
+    assert importlib.import_module(f"{parent}.bounds").ucb1 is bb.bounds.ucb1
 
 
 def test_numpyro_stays_whole_when_arviz_has_loaded_it_lazily():

@@ -1,1 +1,1 @@
-"""Reading results: tables, plots and theoretical bounds."""
+"""Reading results and posteriors: tables, plots and ArviZ. Nothing here plays a game."""

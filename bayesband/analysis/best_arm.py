@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.abilities import PosteriorAbility
 from bayesband.arms import Arms, availability
 from bayesband.checks import Key, as_key, is_traced, require_methods
 from bayesband.choice import best_rows
@@ -77,7 +78,7 @@ def standing(key: Key, posterior: Posterior, arms: Arms, *, needs_mean: bool) ->
 def _standing(key: Array, packed: Any, arms: Arms, needs_mean: Array) -> Standing:
     posterior = unpack(packed)
     mean = as_float(posterior.mean(arms))
-    independent = getattr(posterior, "independent", False)
+    independent = PosteriorAbility.independent.of(posterior)
     levels = tails() if independent else jnp.full(1, 0.5)
     quantiles = as_float(jax.vmap(lambda tail: posterior.upper_quantile(arms, tail))(levels))
     has_mean = jnp.isfinite(mean)

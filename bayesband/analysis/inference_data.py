@@ -1,14 +1,15 @@
 """Posteriors as ArviZ data. ArviZ is loaded only when asked for."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from bayesband.abilities import Chains, PosteriorAbility
+from bayesband.arms import arm_names
 from bayesband.checks import require_methods
-from bayesband.protocols import Chains, Posterior
+from bayesband.protocols import Posterior
 
 _CHAINS, _DRAWS = 4, 1000
 
@@ -42,7 +43,7 @@ def to_arviz(posterior: Posterior, *, names: Sequence[Any] | None = None) -> Any
         groups["observed_data"] = {"reward": np.asarray(chains.rewards)}
         groups["log_likelihood"] = {"reward": np.asarray(chains.log_likelihood, float)}
 
-    dims = {n: list(d) for n, d in getattr(posterior, "site_dims", {}).items() if n in draws}
+    dims = {n: list(d) for n, d in PosteriorAbility.site_dims.of(posterior).items() if n in draws}
     sizes = {draws[n].shape[2 + d.index("arm")] for n, d in dims.items() if "arm" in d}
     coords = {"arm": arm_names(names, sizes.pop())} if sizes and names is not None else {}
     labels = {"coords": coords, "dims": dims | {"reward": ["row"]}}
@@ -51,19 +52,9 @@ def to_arviz(posterior: Posterior, *, names: Sequence[Any] | None = None) -> Any
     return arviz.from_dict(groups, **labels)
 
 
-def arm_names(names: Sequence[Any], num_arms: int) -> list[Any]:
-    names = list(names)
-    if len(names) != num_arms:
-        raise ValueError(f"There are {len(names)} names for {num_arms} arms. Give one for each.")
-    name, times = Counter(names).most_common(1)[0]
-    if times > 1:
-        raise ValueError(f"The name {name!r} is used {times} times. Give each arm its own.")
-    return names
-
-
 def _chains_of(posterior: Posterior) -> Chains:
     key = jax.random.key(0)
-    if hasattr(posterior, "chains"):
-        return posterior.chains(key)
+    if chains := PosteriorAbility.chains.of(posterior):
+        return chains(key)
     draws = posterior.draws(key, _CHAINS * _DRAWS)
     return Chains({name: x.reshape(_CHAINS, _DRAWS, *x.shape[1:]) for name, x in draws.items()})

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from bayesband.analysis.inference_data import arm_names
 from bayesband.analysis.labels import printable
-from bayesband.analysis.summary import Z_95, mean_and_error, named_results
-from bayesband.arms import Arms
+from bayesband.analysis.summary import named_results
+from bayesband.arms import Arms, arm_names
 from bayesband.checks import as_numbers, require_methods
+from bayesband.numerics.standard_errors import Z_95, mean_and_error
 from bayesband.protocols import Posterior
 from bayesband.simulation.result import Result
 

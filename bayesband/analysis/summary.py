@@ -1,17 +1,15 @@
 """Results as a table."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesband.numerics.standard_errors import mean_and_error
 from bayesband.simulation.result import Result
 
 if TYPE_CHECKING:
     import pandas
-
-Z_95 = 1.959963984540054
-"""The standard errors on each side of a 95% interval."""
 
 
 def summarize(results: Mapping[str, Result] | Result) -> "pandas.DataFrame":
@@ -42,14 +40,6 @@ def summarize(results: Mapping[str, Result] | Result) -> "pandas.DataFrame":
         {"regret": regret, "regret_se": regret_se, "gap": gap, "gap_se": gap_se},
         index=pandas.Index(list(results), name="policy"),
     )
-
-
-def mean_and_error(runs: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over the first axis, and its standard error."""
-    runs = np.asarray(runs, float)
-    if len(runs) < 2:
-        return runs[0], np.full_like(runs[0], np.nan)
-    return runs.mean(axis=0), runs.std(axis=0, ddof=1) / np.sqrt(len(runs))
 
 
 def named_results(results: Mapping[str, Result] | Result) -> Mapping[str, Result]:

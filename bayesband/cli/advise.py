@@ -9,15 +9,15 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bayesband.advice.decision import MODELS, Advice, advise
+from bayesband.advice.log import Log, read_log
+from bayesband.advice.number_cells import DECIMAL_MARKS
+from bayesband.advice.sheet import USUAL_NAMES, quoted
 from bayesband.analysis.labels import printable, width_of
 from bayesband.analysis.plots import plot_arm_table
 from bayesband.checks import as_size
-from bayesband.cli.catalogue import plain
 from bayesband.cli.plot_file import prepare_plot_file
-from bayesband.online.advice import MODELS, Advice, advise
-from bayesband.online.log import Log, read_log
-from bayesband.online.number_cells import DECIMAL_MARKS
-from bayesband.online.sheet import USUAL_NAMES, quoted
+from bayesband.cli.policy_names import plain
 
 if TYPE_CHECKING:
     import pandas

@@ -10,7 +10,7 @@ import numpy as np
 from bayesband.analysis.plots import plot_regret
 from bayesband.analysis.summary import summarize
 from bayesband.checks import COUNT, POSITIVE, POSITIVE_COUNT, Domain, as_size, show
-from bayesband.cli import catalogue
+from bayesband.cli import policy_names
 from bayesband.cli.plot_file import prepare_plot_file
 from bayesband.envs import Bernoulli, Gaussian
 from bayesband.simulation.result import Result
@@ -44,10 +44,16 @@ def add_command(commands: Any) -> None:
     parser.add_argument(
         "--policies",
         nargs="+",
-        default=list(catalogue.DEFAULT),
+        default=list(policy_names.DEFAULT),
         metavar="NAME",
-        help=f"any of {', '.join(catalogue.names())}; or all that fit the arms "
-        f"(default: {' '.join(catalogue.DEFAULT)})",
+        help=f"any of {', '.join(map(policy_names.label, policy_names.kinds()))}; or all that fit "
+        f"(default: {' '.join(policy_names.DEFAULT)})",
+    )
+    parser.add_argument(
+        "--model",
+        metavar="NAME",
+        help=f"the model of the policies that take any: one of {', '.join(policy_names.models())} "
+        "(default: BetaBernoulli or, for Gaussian arms, NormalGamma's reference prior)",
     )
     parser.add_argument(
         "--horizon",
@@ -70,7 +76,7 @@ def run(arguments: argparse.Namespace) -> None:
         "--horizon", usual_horizon if arguments.horizon is None else arguments.horizon
     )
     runs, seed = as_size("--runs", arguments.runs), as_size("--seed", arguments.seed, least=0)
-    policies = catalogue.select(arguments.policies, env, horizon)
+    policies, left_out = policy_names.select(arguments.policies, env, horizon, arguments.model)
     if arguments.plot is not None:
         prepare_plot_file(arguments.plot)
 
@@ -78,6 +84,8 @@ def run(arguments: argparse.Namespace) -> None:
     means = ", ".join(f"{mean:.4g}" for mean in env.means)
     print(f"{type(env).__name__} arms with means {means}; {horizon:,} rounds, {runs:,} runs.\n")
     print(_savings_report(results, env.means, horizon) if from_test else _regret_report(results))
+    if left_out:
+        print(f"Left out, since they do not fit this game: {', '.join(left_out)}.")
     if arguments.plot is not None:
         _write_plot(results, arguments.plot, "successes lost" if from_test else "cumulative regret")
         print(f"\nWrote {arguments.plot}")

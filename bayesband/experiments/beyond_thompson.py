@@ -5,7 +5,6 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from bayesband.analysis.identification import identify_best
 from bayesband.analysis.plots import plot_regret
 from bayesband.arms import Arms
 from bayesband.envs import FromModel, Gaussian
@@ -21,6 +20,7 @@ from bayesband.policies.information_directed import InformationDirected
 from bayesband.policies.randomized import Uniform
 from bayesband.policies.top_two import TopTwoThompson
 from bayesband.protocols import Policy
+from bayesband.simulation.identification import identify_best
 
 _MODEL = BetaBernoulli()
 

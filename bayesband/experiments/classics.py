@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import stats
 
-from bayesband.analysis import bounds
+from bayesband import bounds
 from bayesband.analysis.plots import plot_regret
 from bayesband.envs import Adversarial, Bernoulli, table_against
 from bayesband.experiments.findings import Finding, extra_regret, regret

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from bayesband.analysis.summary import mean_and_error
+from bayesband.numerics.standard_errors import mean_and_error
 
 # A difference within this many standard errors may be luck.
 ERRORS = 3

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import stats
 
-from bayesband.analysis.bounds import bayes_ucb_sandwich
 from bayesband.arms import Arms
+from bayesband.bounds import bayes_ucb_sandwich
 from bayesband.experiments.findings import Finding
 from bayesband.experiments.study import Report, Study
 from bayesband.models.beta_bernoulli import BetaBernoulli

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesband.analysis import bounds
+from bayesband import bounds
 from bayesband.analysis.plots import plot_regret
 from bayesband.envs import Bernoulli, Gaussian, Linear
 from bayesband.experiments.findings import Finding, extra_regret, regret

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, stats
 
+from bayesband.advice.log import read_log
 from bayesband.checks import COUNT, POSITIVE_COUNT
-from bayesband.online.log import read_log
 
 BATCHES = 100
 _LAYOUT = "The file needs a row for each arm, with test_id, test_week, impressions and clicks."

@@ -12,8 +12,10 @@ from bayesband.inference.likelihood import log_likelihoods
 from bayesband.inference.structure import Latent, Structure
 from bayesband.inference.trace import Model, Parameters, parameters_of, trace_model
 from bayesband.observations import Observations
+from bayesband.saved_names import saved_as
 
 
+@saved_as("continuous", "discrete")
 class Position(NamedTuple):
     continuous: Array  # flat; a model without continuous sites gets one idle coordinate
     discrete: dict[str, Array]  # each value counted from its site's lowest

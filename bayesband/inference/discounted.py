@@ -1,17 +1,20 @@
 """Forgetting a little with each observation, for arms that drift."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.abilities import InferenceAbility, PosteriorAbility
 from bayesband.arms import Arms
 from bayesband.checks import Domain, Key, as_key, is_traced
-from bayesband.frozen import Frozen, Setting, setting, static
+from bayesband.frozen import Setting, setting, static
 from bayesband.numerics.arrays import fold_rows
 from bayesband.observations import read_observations, require_single_rows
-from bayesband.protocols import Inference, ability, require_inference, reward_support
+from bayesband.protocols import Inference, require_inference
+from bayesband.saved_names import saved_as
+from bayesband.wrappers import Wrapper
 
 _FACTOR = Domain(
     "above 0 and at most 1",
@@ -20,11 +23,9 @@ _FACTOR = Domain(
     open_low=True,
     remedy="For a memory of about m observations, use 1 - 1/m.",
 )
-# What the discounted posterior has whenever the one inside it does.
-_PASSED_ON = {"chains", "collapsed", "health", "independent", "site_dims", "stores_rows"}
 
 
-class Discounted(Frozen):
+class Discounted(Wrapper):
     """An inference in which an observation that is k observations old counts for factor^k.
 
     The prior never fades, so an arm that is not played returns to it and is tried again. The
@@ -44,32 +45,29 @@ class Discounted(Frozen):
     inference: Inference
     factor: Setting = setting(_FACTOR)
 
+    _abilities: ClassVar[type] = InferenceAbility
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_inference(self._name("inference"), self.inference)
 
-    @property
-    def reward_support(self) -> Domain:
-        return reward_support(self.inference)
-
     def prior(self, key: Key, arms: Arms, capacity: int) -> "DiscountedPosterior":
         inner = self.inference.prior(as_key(key), arms, capacity)
-        ability(inner, "forget", "be discounted")
-        support = getattr(inner, "reward_support", self.reward_support)
+        PosteriorAbility.forget.required_of(inner, "be discounted")
+        support = PosteriorAbility.reward_support.of(inner)
+        support = support or InferenceAbility.reward_support.of(self)
         return DiscountedPosterior(inner, self.factor, support)
 
 
-class DiscountedPosterior(Frozen):
+@saved_as("inner", "factor")
+class DiscountedPosterior(Wrapper):
     """A posterior that forgets before it takes in each row."""
 
     inner: Any
     factor: Array
     reward_support: Domain = static()
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _PASSED_ON:
-            raise AttributeError(f"DiscountedPosterior has no attribute {name!r}")
-        return getattr(self.inner, name)
+    _abilities: ClassVar[type] = PosteriorAbility
 
     @property
     def num_observations(self) -> Array:
@@ -81,18 +79,12 @@ class DiscountedPosterior(Frozen):
         new = read_observations(self, played, reward, count, variance)
         new = require_single_rows(new, "Discounting depends on the order of the rewards")
         rows = jax.random.split(as_key(key), len(new.size)), played, new.total, new.size > 0
-        if not getattr(self.inner, "stores_rows", False) or is_traced(self, rows):
+        if not PosteriorAbility.stores_rows.of(self) or is_traced(self, rows):
             return self._take_in_all(rows)
         # Stored rows can make room for themselves only outside compiled code.
         for row in jnp.flatnonzero(new.size).tolist():
             self = self._take_in(jax.tree.map(lambda column, row=row: column[row], rows))
         return self
-
-    def forget(self, factor: Any, *, key: Key | None = None) -> Self:
-        return self._replace(inner=self.inner.forget(factor, key=key))
-
-    def with_arms(self, key: Key, arms: Arms) -> Self:
-        return self._replace(inner=ability(self.inner, "with_arms", "take a new arm")(key, arms))
 
     def sample(self, key: Key, arms: Arms) -> Array:
         return self.inner.sample(key, arms)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.abilities import ModelAbility
 from bayesband.arms import Arms
 from bayesband.checks import Key, as_key
 from bayesband.frozen import static
@@ -43,7 +44,7 @@ class Gibbs(Sampler):
     num_draws: Any = static(default=None)
 
     def __post_init__(self) -> None:
-        collapsed = hasattr(self.model, "collapsed_prior")
+        collapsed = ModelAbility.collapsed_prior.of(self.model) is not None
         if self.num_draws is None:
             self._set(num_draws=_COLLAPSED_DRAWS if collapsed else _DRAWS)
         super().__post_init__()
@@ -54,7 +55,7 @@ class Gibbs(Sampler):
             )
 
     def prior(self, key: Key, arms: Arms, capacity: int) -> Any:
-        if hasattr(self.model, "collapsed_prior"):
+        if ModelAbility.collapsed_prior.of(self.model) is not None:
             sizes = self.num_chains, self.num_draws, self.num_warmup
             return self.model.collapsed_prior(as_key(key), arms, *sizes)
         return super().prior(key, arms, capacity)
@@ -62,9 +63,8 @@ class Gibbs(Sampler):
     @property
     def _sweep(self) -> Any:
         # A plain function was wrapped to make it a pytree.
-        return getattr(
-            self.model, "sweep", getattr(getattr(self.model, "func", None), "sweep", None)
-        )
+        sweep = ModelAbility.sweep.of
+        return sweep(self.model) or sweep(getattr(self.model, "func", None))
 
     def _start(self, key: Array, structure: Structure, draws: Parameters) -> Parameters:
         return draws

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from bayesband.checks import is_traced
+from bayesband.saved_names import saved_as
 
 # A long game makes so many draws that a stray divergence says little.
 _DIVERGENT_SHARE_OF_A_GAME = 0.01
@@ -18,6 +19,7 @@ _FOR_STUCK_CHAINS = (
 )
 
 
+@saved_as("draws", "divergences", "stuck", "r_hat")
 class Health(NamedTuple):
     """A sampler's record over all its fits.
 

@@ -23,6 +23,7 @@ from bayesband.numerics.arrays import row_dot
 from bayesband.numerics.triangular import factorise
 from bayesband.numerics.weighted import best_stretch
 from bayesband.row_buffer import RowBuffer
+from bayesband.saved_names import saved_as
 
 _DRAWS_PER_CORRELATED_SITE = 20
 # Densities are taken in equal batches whose size divides this, to bound memory.
@@ -31,6 +32,7 @@ _LEAST_WIDTH = 0.02  # in any direction, as a share of the marginal scales
 _CONTINUOUS = "_continuous"
 
 
+@saved_as("position", "step_size", "scale", "correlation_root")
 class _Chains(NamedTuple):
     """Where the chains stand, and the last fit's shape: they move in coordinates that undo it."""
 

@@ -1,6 +1,6 @@
 """A posterior made of weighted draws, kept current between fits by importance weights."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from bayesband.abilities import Chains
 from bayesband.arms import Arms, features_of, require_same_arms
 from bayesband.checks import OPEN_PROBABILITY, Domain, Key, as_key, as_size
 from bayesband.frozen import Frozen, as_setting, static
@@ -26,11 +27,8 @@ from bayesband.numerics.weighted import (
     weighted_upper_quantile,
 )
 from bayesband.observations import Observations, read_factor, read_observations, require_single_rows
-from bayesband.protocols import Chains
 from bayesband.row_buffer import RowBuffer
-
-if TYPE_CHECKING:
-    from bayesband.inference.sampler import Sampler
+from bayesband.saved_names import saved_as
 
 # The weights carry a fit until the rows have grown by this share, or their effective count has
 # fallen to this share of what it was. Larger batches go straight to the sampler.
@@ -39,6 +37,7 @@ _GROWTH, _LEAST_EFFECTIVE, _LARGEST_REWEIGHTED = 0.25, 0.2, 64
 _COLD_PASSES, _MOST_PASSES = 2, 5
 
 
+@saved_as("chains", "points", "log_weights", "reach", "statistics", "r_hat")
 class Fit(NamedTuple):
     """What one pass of a sampler leaves."""
 
@@ -51,7 +50,7 @@ class Fit(NamedTuple):
 
 
 @jax.jit(static_argnames="structure")
-def _run(sampler: "Sampler", key: Array, structure: Structure, chains: Any, rows: RowBuffer) -> Fit:
+def _run(sampler: Any, key: Array, structure: Structure, chains: Any, rows: RowBuffer) -> Fit:
     # A kernel's own products, and a user's sweep, would keep three digits on a GPU.
     with jax.default_matmul_precision("highest"):
         return sampler._run(key, structure, chains, rows)
@@ -67,10 +66,11 @@ def _batched_like(key: Array, tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.where(always, leaf, leaf), tree)
 
 
+@saved_as("sampler", "rows", "fit", "log_weights", "fitted", "due", "kept", "health")
 class SampledPosterior(Frozen):
     """What `NUTS` and `Gibbs` return. `health` is the sampler's record."""
 
-    sampler: "Sampler"
+    sampler: Any
     structure: Structure = static()
     rows: RowBuffer
     fit: Fit

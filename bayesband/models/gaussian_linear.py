@@ -18,6 +18,7 @@ from bayesband.numerics.quantiles import normal_upper_quantile
 from bayesband.numerics.ridge import Ridge
 from bayesband.numerics.sums import CompensatedSum
 from bayesband.observations import read_factor, read_observations
+from bayesband.saved_names import saved_as
 
 
 class GaussianLinear(Frozen):
@@ -51,6 +52,10 @@ class GaussianLinear(Frozen):
         with numpyro.plate("row", len(arms.index)):
             numpyro.sample("reward", dist.Normal(means, self.noise_scale), obs=reward)
 
+    @property
+    def shares_one_theta(self) -> bool:
+        return not self.per_arm
+
     def prior(self, key: Key, arms: Arms, capacity: int | None = None) -> "LinearPosterior":
         """The posterior before any data. It needs no room, so `capacity` is ignored."""
         scale = self._theta_scale(arms)
@@ -71,6 +76,7 @@ class GaussianLinear(Frozen):
         return jnp.broadcast_to(as_float(self.prior_scale), shape)
 
 
+@saved_as("model", "ridge", "count")
 class LinearPosterior(Frozen):
     """The exact normal posterior of `GaussianLinear`."""
 

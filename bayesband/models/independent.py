@@ -12,6 +12,7 @@ from bayesband.frozen import Frozen, as_setting
 from bayesband.numerics.moments import Moments
 from bayesband.numerics.noise import Noise
 from bayesband.observations import read_factor, read_observations
+from bayesband.saved_names import saved_as
 
 
 class IndependentModel(Frozen):
@@ -60,6 +61,7 @@ class IndependentModel(Frozen):
         return {"mu": self._upper_quantiles(moments, Noise.of(key, moments.size.shape).uniform())}
 
 
+@saved_as("model", "moments")
 class IndependentPosterior(Frozen):
     """The exact posterior of an `IndependentModel`. The prior is kept apart from the evidence."""
 
@@ -78,7 +80,7 @@ class IndependentPosterior(Frozen):
 
     @property
     def smoothness(self) -> Array | None:
-        """That of `SmoothScores`, for the quantile at tail 1/t. Small prior shapes lower it."""
+        """Small prior shapes bend the quantiles more."""
         return self.model._smoothness()
 
     @property

@@ -1,5 +1,7 @@
 """A linear model in which most coefficients may be exactly zero."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,6 +44,8 @@ class SpikeSlabLinear(Frozen):
     noise_scale: Setting = setting(POSITIVE, default=1.0)
     slab_scale: Setting = setting(POSITIVE, default=1.0, ndim=(0, 1))
     inclusion: Setting = setting(PROBABILITY, default=0.5, ndim=(0, 1))
+
+    shares_one_theta: ClassVar[bool] = True
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
         features = features_of(arms, self)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.abilities import Chains
 from bayesband.arms import Arms, features_of
 from bayesband.checks import OPEN_PROBABILITY, Key, as_key, as_size
 from bayesband.frozen import Frozen, as_setting, static
@@ -15,7 +16,7 @@ from bayesband.models.gaussian_linear import LinearPosterior
 from bayesband.numerics import subsets
 from bayesband.numerics.arrays import row_dot
 from bayesband.numerics.triangular import back_substitute
-from bayesband.protocols import Chains
+from bayesband.saved_names import saved_as
 
 _ROWS_AT_ONCE, _DRAWS_AT_ONCE = 32, 200
 _REPORTED_DRAWS = 1000
@@ -119,6 +120,7 @@ class MixturePosterior(Frozen):
         return jax.lax.map(draw, points, batch_size=math.gcd(num, _DRAWS_AT_ONCE))
 
 
+@saved_as("full")
 class EnumeratedPosterior(MixturePosterior):
     """The exact posterior, over all 2^d supports."""
 
@@ -131,6 +133,7 @@ class EnumeratedPosterior(MixturePosterior):
         return supports[jax.random.choice(key, len(weights), (num,), p=weights)]
 
 
+@saved_as("full", "visited", "health")
 class CollapsedPosterior(MixturePosterior):
     """The posterior over the supports that Gibbs chains last visited. `health` is their record."""
 

@@ -9,11 +9,13 @@ from jax import Array
 from bayesband.numerics.arrays import fold_rows
 from bayesband.numerics.layout import batch_last
 from bayesband.numerics.sums import CompensatedSum, fading
+from bayesband.saved_names import saved_as
 
 # Rows are summed plainly within a block, and blocks are merged with compensation.
 _BLOCK = 1024
 
 
+@saved_as("counts", "totals", "squares")
 class Moments(NamedTuple):
     """Each group's count, total and, if asked for, sum of squared deviations from its mean.
 

@@ -20,11 +20,13 @@ from bayesband.numerics.arrays import fold_rows, row_dot
 from bayesband.numerics.layout import batch_last
 from bayesband.numerics.sums import CompensatedSum
 from bayesband.numerics.triangular import back_substitute, eliminate
+from bayesband.saved_names import saved_as
 
 # A rotation needs pivots above 0.
 _LEAST_FACTOR = 1e-24
 
 
+@saved_as("own", "shared", "root_penalty")
 class Ridge(NamedTuple):
     """A regression on d features, of which the first s have shared coefficients."""
 

@@ -6,9 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from bayesband.saved_names import saved_as
+
 _NEGLIGIBLE_COUNT = 1e-9
 
 
+@saved_as("value", "remainder")
 class CompensatedSum(NamedTuple):
     """A sum held as `value + remainder`. Plain float32 stops counting at 2²⁴; this, near 2⁴⁸."""
 

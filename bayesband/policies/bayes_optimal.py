@@ -13,7 +13,7 @@ from bayesband.frozen import static
 from bayesband.numerics.arrays import as_float
 from bayesband.policies.bayes_optimal_table import plan, position, table_size
 from bayesband.policies.bayesian import BayesianState
-from bayesband.policies.clock import require_horizon
+from bayesband.policies.horizon import require_horizon
 from bayesband.policies.planning import TablePlanner, on_host
 
 MAX_HORIZON = 300

@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.abilities import InferenceAbility, PosteriorAbility
 from bayesband.arms import Arms
 from bayesband.checks import NON_NEGATIVE, OPEN_PROBABILITY, Domain, Key, as_key
 from bayesband.frozen import Frozen, Setting, setting, static
-from bayesband.policies.clock import as_horizon, capacity_for, exploration_factor
-from bayesband.protocols import Inference, Posterior, ability, require_inference, reward_support
+from bayesband.policies.horizon import as_horizon, capacity_for, exploration_factor
+from bayesband.protocols import Inference, Posterior, require_inference
+from bayesband.saved_names import saved_as
 
 
+@saved_as("posterior", "horizon")
 class BayesianState(NamedTuple):
     posterior: Posterior
     horizon: Array | None
@@ -27,7 +30,7 @@ class HoldsPosterior:
 
     @property
     def reward_support(self) -> Domain:
-        return reward_support(self.inference)
+        return InferenceAbility.reward_support.of(self.inference)
 
     def init(self, key: Key, arms: Arms, horizon: int | None) -> BayesianState:
         prior = self.inference.prior(as_key(key), arms, capacity_for(horizon))
@@ -50,11 +53,11 @@ class HoldsPosterior:
         return state._replace(posterior=posterior)
 
     def forget(self, key: Key, state: BayesianState, factor: Any) -> BayesianState:
-        forget = ability(state.posterior, "forget", "forget")
+        forget = PosteriorAbility.forget.required_of(state.posterior)
         return state._replace(posterior=forget(factor, key=as_key(key)))
 
     def with_arms(self, key: Key, state: BayesianState, arms: Arms) -> BayesianState:
-        with_arms = ability(state.posterior, "with_arms", "take a new arm")
+        with_arms = PosteriorAbility.with_arms.required_of(state.posterior)
         return state._replace(posterior=with_arms(as_key(key), arms))
 
     def posterior(self, state: BayesianState) -> Posterior:
@@ -110,7 +113,7 @@ class BayesUCB(BayesianPolicy):
         return state.posterior.upper_quantile(arms, self._tail_in_round(state, t))
 
     def smoothness(self, state: BayesianState) -> Array | None:
-        return getattr(state.posterior, "smoothness", None)
+        return PosteriorAbility.smoothness.of(state.posterior)
 
     def _tail_in_round(self, state: BayesianState, t: Array) -> Array:
         if self.tail is not None:

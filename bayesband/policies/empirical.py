@@ -12,9 +12,11 @@ from bayesband.frozen import Frozen
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.moments import Moments
 from bayesband.observations import read_factor, read_observations
-from bayesband.policies.clock import as_horizon
+from bayesband.policies.horizon import as_horizon
+from bayesband.saved_names import saved_as
 
 
+@saved_as("moments", "horizon", "num_arms")
 class EmpiricalState(NamedTuple):
     moments: Moments
     horizon: Array | None

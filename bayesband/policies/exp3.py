@@ -13,13 +13,15 @@ from bayesband.numerics.arrays import as_float
 from bayesband.numerics.moments import Moments
 from bayesband.numerics.sums import CompensatedSum
 from bayesband.observations import one_per_row, read_factor, read_observations
-from bayesband.policies.clock import as_horizon
+from bayesband.policies.horizon import as_horizon
 from bayesband.policies.randomized import Randomized, evenly_over
+from bayesband.saved_names import saved_as
 
 # Keeps the estimate finite for a row whose present probability has underflowed.
 _LEAST_PROPENSITY = 1e-20
 
 
+@saved_as("estimates", "horizon", "num_arms")
 class Exp3State(NamedTuple):
     estimates: Moments  # each arm's total is its G
     horizon: Array | None

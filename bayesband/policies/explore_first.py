@@ -14,9 +14,11 @@ from bayesband.numerics.arrays import as_float, fold_rows
 from bayesband.numerics.moments import Moments
 from bayesband.numerics.sums import CompensatedSum
 from bayesband.observations import Observations, read_factor, read_observations
-from bayesband.policies.clock import as_horizon, require_horizon
+from bayesband.policies.horizon import as_horizon, require_horizon
+from bayesband.saved_names import saved_as
 
 
+@saved_as("trial", "pulls", "horizon", "num_arms")
 class ExploreFirstState(NamedTuple):
     trial: Moments  # of each arm's first rewards, up to the quota
     pulls: CompensatedSum

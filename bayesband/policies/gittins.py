@@ -13,8 +13,8 @@ from bayesband.checks import Key, as_size
 from bayesband.frozen import static
 from bayesband.numerics.arrays import as_float
 from bayesband.policies.bayesian import BayesianState
-from bayesband.policies.clock import require_horizon
 from bayesband.policies.gittins_table import build_table, position, table_size
+from bayesband.policies.horizon import require_horizon
 from bayesband.policies.planning import TablePlanner, on_host
 
 MAX_HORIZON = 1000

@@ -13,12 +13,14 @@ from bayesband.numerics.arrays import row_dot
 from bayesband.numerics.glm import INVERSE_LINKS, fit_glm
 from bayesband.numerics.ridge import Ridge
 from bayesband.observations import read_factor, read_observations
-from bayesband.policies.clock import capacity_for
 from bayesband.policies.families import FAMILY_SUPPORTS
+from bayesband.policies.horizon import capacity_for
 from bayesband.policies.linear import PENALTY, empty_ridge
 from bayesband.row_buffer import RowBuffer
+from bayesband.saved_names import saved_as
 
 
+@saved_as("theta", "design", "rows")
 class GLMState(NamedTuple):
     theta: Array  # [arms, d] with per_arm, else [d]
     design: Ridge

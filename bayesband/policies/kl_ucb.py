@@ -8,9 +8,9 @@ from bayesband.checks import NON_NEGATIVE, POSITIVE, Domain, require_option
 from bayesband.frozen import Setting, setting, static
 from bayesband.numerics import kl_bounds
 from bayesband.numerics.moments import Moments
-from bayesband.policies.clock import exploration_factor
 from bayesband.policies.empirical import EmpiricalState, IndexRule
 from bayesband.policies.families import FAMILY_SUPPORTS
+from bayesband.policies.horizon import exploration_factor
 
 _UPPER_BOUNDS = {
     "bernoulli": kl_bounds.bernoulli_upper_bound,
@@ -53,6 +53,9 @@ class KLUCB(IndexRule):
     @property
     def reward_support(self) -> Domain:
         return FAMILY_SUPPORTS[self.family]
+
+    def for_gaussian_arms(self, noise_scale: float) -> "KLUCB":
+        return KLUCB("gaussian", self.c, noise_scale)
 
     def next_round(self, state: EmpiricalState) -> Array:
         return state.t

@@ -13,8 +13,8 @@ from jax import Array
 from jax.sharding import Mesh
 from tqdm.auto import tqdm
 
-from bayesband.packing import pack, unpack
-from bayesband.protocols import accepted_rewards
+from bayesband.abilities import accepted_rewards
+from bayesband.packing import pack, require_static_sizes, unpack
 from bayesband.simulation.devices import local_copy, on_cpu, sharded
 from bayesband.simulation.faults import raise_first
 from bayesband.simulation.game import Game, Run
@@ -47,6 +47,7 @@ def play_in_chunks(
     progress: bool | None,
 ) -> Outcome:
     """Play `num_runs` runs, and raise at the first fault."""
+    require_static_sizes(game, Game.rehearse)
     horizon, packed = game.schedule.horizon, pack(game)
     run = _start.eval_shape(key, packed)
     footprint = checked_footprint(run, num_runs, len(checkpoints), horizon * record)

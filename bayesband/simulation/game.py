@@ -7,21 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.abilities import PolicyAbility, accepted_rewards, has_smooth_scores
 from bayesband.arms import per_row
-from bayesband.choice import choose
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.layout import batch_last
 from bayesband.numerics.sums import CompensatedSum
-from bayesband.protocols import (
-    Environment,
-    Policy,
-    Round,
-    SmoothScores,
-    accepted_rewards,
-    propensity_of,
-)
+from bayesband.play import Feedback, learn, make_move
+from bayesband.protocols import Environment, Policy, Round
+from bayesband.simulation.delays import Schedule
 from bayesband.simulation.faults import Fault
-from bayesband.simulation.feedback import Feedback, Schedule
 
 
 class Run(NamedTuple):
@@ -30,7 +24,7 @@ class Run(NamedTuple):
     streams: Array
     env_state: Any
     state: Any
-    head_start: Array | None  # the observations that a `SmoothScores` policy began with
+    head_start: Array | None  # the observations that a policy with smooth scores began with
     waiting: Feedback | None
     regret: CompensatedSum
     pulls: Array
@@ -57,12 +51,14 @@ class Game(NamedTuple):
         env_state = self.env.init(keys.env, horizon)
         _, offer = self._step(_round_keys(streams, first).env, env_state, first)
         state = self.policy.init(keys.scores, offer.arms, horizon)
+        move = make_move(self.policy, state, offer.arms, keys.scores, keys.tie, offer.means)
+        next_round = PolicyAbility.next_round.of(self.policy)
         return Run(
             streams,
             env_state,
             state,
-            self.policy.next_round(state) - 1 if isinstance(self.policy, SmoothScores) else None,
-            self.schedule.empty_ring(self._feedback(jnp.int32(0), state, offer)),
+            next_round(state) - 1 if has_smooth_scores(self.policy) else None,
+            self.schedule.empty_ring(move.paid(offer.rewards[0])),
             regret=CompensatedSum.of(0.0),
             pulls=jnp.zeros(offer.arms.num_arms, jnp.int32),
             fault=Fault.none(),
@@ -74,14 +70,11 @@ class Game(NamedTuple):
         """`arm_scores`, if given, stand in for the policy's own."""
         keys = _round_keys(run.streams, t)
         env_state, offer = self._step(keys.env, run.env_state, t)
-        if arm_scores is None:
-            scores = self.policy.scores(keys.scores, run.state, offer.arms)
-        else:
-            scores = per_row(arm_scores, offer.arms)
-        row = choose(keys.tie, scores, offer.arms)
-
-        seen, learn = self._feedback(row, run.state, offer), partial(self._learn, keys.update)
-        state, waiting = self.schedule.send(learn, run.state, run.waiting, seen, t)
+        scores = None if arm_scores is None else per_row(arm_scores, offer.arms)
+        move = make_move(self.policy, run.state, offer.arms, keys.scores, keys.tie, scores)
+        row, seen = move.row, move.paid(offer.rewards[move.row])
+        arrive = partial(learn, self.policy, keys.update)
+        state, waiting = self.schedule.send(arrive, run.state, run.waiting, seen, t)
         choice = seen.played.index[0].astype(jnp.int32)
         return Run(
             run.streams,
@@ -99,7 +92,11 @@ class Game(NamedTuple):
     def final_state(self, run: Run) -> Any:
         """The policy's state once it has learnt from every round."""
         key = _round_keys(run.streams, self.schedule.horizon + 1).update
-        return self.schedule.flush(partial(self._learn, key), run.state, run.waiting)
+        return self.schedule.flush(partial(learn, self.policy, key), run.state, run.waiting)
+
+    def rehearse(self) -> Run:
+        """A first round, to be traced for what the game does."""
+        return self.play_round(self.start(jax.random.key(0)), jnp.int32(1))
 
     def _step(self, key: Array, state: Any, t: Array) -> tuple[Any, Round]:
         state, offer = self.env.step(key, state, t)
@@ -111,13 +108,6 @@ class Game(NamedTuple):
                 "needs one mean and one reward for each row, and a single best."
             )
         return state, Round(offer.arms, means, rewards, best)
-
-    def _feedback(self, row: Array, state: Any, offer: Round) -> Feedback:
-        propensity = propensity_of(self.policy, state, offer.arms, row)
-        return Feedback(offer.arms.take(row), offer.rewards[row][None], propensity)
-
-    def _learn(self, key: Array, state: Any, rows: Feedback) -> Any:
-        return self.policy.update(key, state, rows.played, rows.reward, propensity=rows.propensity)
 
 
 @batch_last

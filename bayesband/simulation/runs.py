@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesband.protocols import posterior_ability
+from bayesband.abilities import PosteriorAbility, posterior_of
 from bayesband.simulation.batching import carry_axes
 from bayesband.simulation.faults import Fault
 from bayesband.simulation.game import Game, Run
@@ -96,7 +96,7 @@ def play_runs(
 
     def finish(run: Run, logs: _Logs) -> Outcome:
         logs = logs._replace(regret=jnp.where(run.fault.happened, jnp.nan, logs.regret))
-        health = posterior_ability(game.policy, run.state, "health")
+        health = PosteriorAbility.health.of(posterior_of(game.policy, run.state))
         state = game.final_state(run) if record else None
         return Outcome(*logs, run.pulls, run.fault, state, health)
 

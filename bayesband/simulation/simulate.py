@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesband.abilities import prepared
 from bayesband.checks import Key, as_key, as_size, is_traced
 from bayesband.inference.health import warn_about_runs
-from bayesband.protocols import Environment, Policy, Preparable, require_environment, require_policy
+from bayesband.protocols import Environment, Policy, require_environment, require_policy
 from bayesband.simulation.chunks import play_in_chunks
+from bayesband.simulation.delays import Schedule
 from bayesband.simulation.devices import as_mesh, on_cpu, sharded
-from bayesband.simulation.feedback import Schedule
 from bayesband.simulation.game import Game
 from bayesband.simulation.plan import checked_footprint
 from bayesband.simulation.result import Result
@@ -68,9 +69,7 @@ def simulate(
     )
     num_runs, record, mesh = as_size("num_runs", num_runs), bool(record), as_mesh(devices)
     rounds = _checkpoint_rounds(as_size("checkpoints", checkpoints), schedule.horizon)
-    if isinstance(policy, Preparable):
-        policy = policy.prepare(schedule.horizon)
-    game = Game(policy, env, schedule)
+    game = Game(prepared(policy, schedule.horizon), env, schedule)
 
     # Under jit even work on constants is traced, which splitting the key reveals.
     if is_traced(jax.random.split(key), game):

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.abilities import PolicyAbility, has_smooth_scores
 from bayesband.arms import Arms
 from bayesband.numerics.arrays import as_float
-from bayesband.protocols import SmoothScores
 
 # The rounds between two solves, as a share of the game so far, for scores of smoothness 1.
 _SPACING = 0.2
@@ -34,7 +34,7 @@ class Track(NamedTuple):
 
 
 class Tracker(NamedTuple):
-    policy: Any  # a SmoothScores
+    policy: Any  # one with smooth scores
     num_arms: int
     axes: tuple[Any, Any]  # where a batch's states, and its head starts, have their runs
 
@@ -84,7 +84,7 @@ class Tracker(NamedTuple):
 def can_track(policy: Any, state: Any, num_arms: int) -> bool:
     """Whether tracking gives this policy's scores, and sooner. `state` may be shapes alone."""
     # A subclass may score or learn in its own way, so it must make the promise again.
-    promises = isinstance(policy, SmoothScores) and "smoothness" in vars(type(policy))
+    promises = has_smooth_scores(policy) and PolicyAbility.smoothness.name in vars(type(policy))
     if num_arms < _LEAST_ARMS or not promises:
         return False
     return jax.eval_shape(policy.smoothness, state) is not None

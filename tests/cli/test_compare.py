@@ -3,7 +3,8 @@ import re
 import pytest
 
 import bayesband as bb
-from bayesband.cli import catalogue, main
+from bayesband import built_ins
+from bayesband.cli import main, policy_names
 
 
 def run(capsys, line):
@@ -42,15 +43,30 @@ def test_gaussian_arms_print_what_python_computes(capsys):
 
 
 def test_all_is_each_policy_that_fits():
-    binary, real = bb.envs.Bernoulli([0.1, 0.2]), bb.envs.Gaussian([0, 1])
-    everything = set(catalogue.select(["all"], binary, 500))
-    assert len(everything) == 14
-    assert everything - set(catalogue.select(["all"], binary, 5000)) == {"gittins"}
-    left_out = everything - set(catalogue.select(["all"], real, 500))
-    assert left_out == {"gittins", "exp3", "proportional"}
-    arms = bb.Arms.independent(2)
-    for policy in catalogue.offered(real).values():
+    def fitting(env, horizon):
+        policies, left_out = policy_names.select(["all"], env, horizon)
+        assert len(policies) + len(left_out) == len(policy_names.kinds())
+        return {type(policy).__name__: policy for policy in policies.values()}
+
+    binary, real = bb.envs.Bernoulli([0.1, 0.2]), bb.envs.Gaussian([0, 1], 3)
+    everything = set(fitting(binary, 100))
+    from_python = {"IndexPolicy", "LinUCB", "HybridLinUCB", "GLMUCB", "EllipsoidUCB"}
+    assert everything == set(built_ins.policies()) - from_python
+    planners = {"FiniteHorizonGittins", "BayesOptimal"}
+    assert everything - set(fitting(binary, 5000)) == planners
+    gaussian, arms = fitting(real, 100), bb.Arms.independent(2)
+    assert everything - set(gaussian) == planners | {"Gittins", "Exp3", "Proportional"}
+    assert gaussian["KLUCB"].noise_scale == 3
+    for policy in gaussian.values():
         policy.update(0, policy.init(0, arms, 10), arms.take(0), -2.5)
+
+
+def test_the_help_and_the_table_say_which_gittins_index_runs(capsys):
+    line = "--means 0 1 --policies Gittins discounted-gittins --horizon 5 --runs 2"
+    for out in run(capsys, line)[1], run(capsys, "--help")[1]:
+        unwrapped = "".join(out.split())
+        assert "gittins(FiniteHorizonGittins)" in unwrapped
+        assert "discounted-gittins(Gittins)" in unwrapped
 
 
 @pytest.mark.parametrize(
@@ -68,6 +84,9 @@ def test_all_is_each_policy_that_fits():
         ("--means 0.1 0.2 --policies gittins --horizon 5000", "at most 1,000"),
         ("--means 0.1 0.2 --plot regret.docx", "ends in .png"),
         ("--means 1 2 --scales 1 --policies exp3", "cannot play Gaussian arms"),
+        ("--means 0.1 0.2 --policies LinUCB", "needs features"),
+        ("--means 0.1 0.2 0.3 --policies bayes-optimal", "exactly two arms"),
+        ("--means 0.1 0.2 --model beta", "no model 'beta'"),
         ("--means 1 2 --scales 0", "--scales[0] is 0"),
         ("--means 1 2 --scales 1 1 1", "3 values, but there are 2 arms"),
         ("--successes 1 2", "--trials has 0"),

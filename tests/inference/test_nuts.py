@@ -8,7 +8,7 @@ from scipy import stats
 
 import bayesband as bb
 from benchmarks.sampled_tails import by_quadrature, vague_logit
-from tests.models.test_conformance import ARMS, CASES, PLAYED
+from tests.models.test_conformance import ARMS, CASES, EXACT, PLAYED
 from tests.support import assert_mean, choices
 
 THREE = bb.Arms.independent(3)
@@ -53,7 +53,7 @@ def test_equal_arms_all_get_choices_from_bayes_ucb():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if callable(case.model)])
+@pytest.mark.parametrize("name", EXACT)
 def test_each_built_in_model_agrees_with_its_exact_posterior(name):
     case = CASES[name]
     posterior = bb.fit(0, bb.NUTS(case.model, num_draws=1000), PLAYED, case.reward)
@@ -67,12 +67,20 @@ def test_each_built_in_model_agrees_with_its_exact_posterior(name):
         assert (np.abs(error) < np.maximum(slack * case.marginal.std(), 3 * standard_error)).all()
 
 
+@pytest.mark.headline
 def test_an_improper_prior_waits_for_two_rewards_of_each_arm():
-    prior = bb.NUTS(bb.NormalGamma.reference()).prior(0, THREE, 0)
-    assert np.isposinf(prior.upper_quantile(THREE, 0.1)).all()
+    model, played = bb.NormalGamma.reference(), THREE.take([0, 1, 2] * 10)
+    reward = np.random.default_rng(0).normal(size=30)
+    posterior = bb.NUTS(model).prior(0, THREE, 0).update(0, played.take(range(5)), reward[:5])
+    assert np.isposinf(posterior.upper_quantile(THREE, 0.1)).all()
+    posterior = posterior.update(0, played.take(range(5, 30)), reward[5:])
+    by_arm = reward.reshape(10, 3)
+    exact = stats.t(9, by_arm.mean(axis=0), stats.sem(by_arm))
+    error = posterior.upper_quantile(THREE, 0.1) - exact.isf(0.1)
+    assert (np.abs(error) < 0.4 * exact.std()).all()
 
 
-@pytest.mark.slow
+@pytest.mark.headline
 @pytest.mark.optimised
 def test_the_posterior_inside_a_game_is_exact_and_calibrated():
     model, runs, horizon = bb.NormalNormal(), 60, 150

@@ -11,7 +11,9 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 import bayesband as bb
+from bayesband import built_ins
 from tests.enumeration import Enumeration
+from tests.importance import WeightedPrior
 from tests.support import KEY, assert_mean, compilations, other_settings, slow_unless
 
 ARMS = bb.Arms.from_features([[1.0, 0.2], [-0.5, 1.0], [0.3, 0.3]])
@@ -91,7 +93,7 @@ def sampled(case, inference, **options):
     return case._replace(model=inference(case.model, **options), sampled=True)
 
 
-CASES = {
+TEXTBOOK = {
     "BetaBernoulli": beta_case(binarize=False),
     "BetaBernoulli-binarize": beta_case(binarize=True),
     "NormalNormal": normal_case(),
@@ -112,9 +114,21 @@ CASES = {
     "Gibbs": sampled(spike_slab_case(), bb.Gibbs, num_draws=250),
     "NUTS": sampled(normal_case(), bb.NUTS),
 }
-exact_only = pytest.mark.parametrize(
-    "case", [n for n, case in CASES.items() if callable(case.model)], indirect=True
-)
+
+
+def every_case():
+    """A built-in model that has no textbook case is held to its own NumPyro definition."""
+    covered = {type(case.model) for case in TEXTBOOK.values()}
+    others = {n: kind() for n, kind in built_ins.inferences().items() if kind not in covered}
+    return TEXTBOOK | {
+        name: Case(model, BINARY, WeightedPrior(model, PLAYED, BINARY, ARMS), sampled=True)
+        for name, model in others.items()
+    }
+
+
+CASES = every_case()
+EXACT = [name for name, case in TEXTBOOK.items() if not case.sampled and callable(case.model)]
+exact_only = pytest.mark.parametrize("case", EXACT, indirect=True)
 
 
 @pytest.fixture(params=CASES)
@@ -147,12 +161,6 @@ def assert_same(case, first, second):
 
 def latent(draw):
     return {name: x for name, x in draw.items() if name != "theta" or "slab" not in draw}
-
-
-def test_every_public_model_is_covered():
-    exported = [getattr(bb, name) for name in bb.__all__ if name != "Inference"]
-    covered = {type(case.model) for case in CASES.values()}
-    assert {kind for kind in exported if hasattr(kind, "prior")} <= covered
 
 
 def test_quantiles_and_means_match_the_textbook(case, posterior):

@@ -7,32 +7,35 @@ import numpy as np
 import pytest
 
 import bayesband as bb
+from bayesband import built_ins
+from bayesband.policies.bayesian import BayesianPolicy
 from tests.support import KEY, assert_shares, choices, compilations, other_settings, slow_unless
 
-POLICIES = {
+# Settings that reach more of a policy's code than its defaults do.
+SET_UP = {
     "BayesUCB": bb.BayesUCB(bb.BetaBernoulli(), c=1),
     "Thompson": bb.Thompson(bb.GaussianLinear(per_arm=True)),
-    "FiniteHorizonGittins": bb.FiniteHorizonGittins(),
-    "Gittins": bb.Gittins(),
-    "InformationDirected": bb.InformationDirected(bb.NormalNormal()),
-    "TopTwoThompson": bb.TopTwoThompson(bb.NormalNormal()),
-    "Uniform": bb.Uniform(),
     "ExploreFirst": bb.ExploreFirst(4),
     "EpsilonGreedy": bb.EpsilonGreedy(4, 1),
-    "Proportional": bb.Proportional(),
     "Softmax": bb.Softmax(1, 0.5),
-    "UCB1": bb.UCB1(),
-    "UCB1Tuned": bb.UCB1Tuned(),
-    "UCB1Normal": bb.UCB1Normal(),
     "KLUCB": bb.KLUCB("poisson", c=1),
-    "MOSS": bb.MOSS(),
     "IndexPolicy": bb.IndexPolicy(lambda n, mean, variance, t: mean + (variance + t**0.5) / n),
     "Exp3": bb.Exp3(0.05, 0.1, "gain"),
-    "LinUCB": bb.LinUCB(),
     "HybridLinUCB": bb.HybridLinUCB(1),
     "GLMUCB": bb.GLMUCB(per_arm=True),
-    "EllipsoidUCB": bb.EllipsoidUCB(),
 }
+
+
+def every_policy():
+    def usual(kind):
+        return kind(bb.NormalNormal()) if issubclass(kind, BayesianPolicy) else kind()
+
+    # BayesOptimal refuses three arms, and meets the same demands in its own tests.
+    kinds = {name: kind for name, kind in built_ins.policies().items() if name != "BayesOptimal"}
+    return {name: SET_UP.get(name) or usual(kind) for name, kind in kinds.items()}
+
+
+POLICIES = every_policy()
 NEED_FEATURES = ["Thompson", "LinUCB", "HybridLinUCB", "GLMUCB", "EllipsoidUCB"]
 
 HORIZON = 140
@@ -54,13 +57,6 @@ def trained(policy, reward=REWARD):
 
 def assert_same(first, second):
     np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5)
-
-
-def test_every_public_policy_is_covered():
-    exported = [getattr(bb, name) for name in bb.__all__ if name not in ("Policy", "Agent")]
-    # BayesOptimal refuses these three arms, and meets the same demands in its own tests.
-    covered = {bb.BayesOptimal, *map(type, POLICIES.values())}
-    assert {kind for kind in exported if hasattr(kind, "scores")} == covered
 
 
 def test_eager_equals_compiled_equals_vmapped_without_recompiling(policy):

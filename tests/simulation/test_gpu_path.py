@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bayesband as bb
-from bayesband.simulation.feedback import Schedule
+from bayesband.simulation.delays import Schedule
 from bayesband.simulation.game import Game
 from bayesband.simulation.runs import play_runs
 from models.gaussian_linear import model as with_a_matrix_product

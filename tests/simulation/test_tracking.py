@@ -31,7 +31,7 @@ class Rigged:
         return state, bb.Round(bb.Arms.independent(5), jnp.zeros(5), jnp.zeros(5), 0.0)
 
 
-@pytest.mark.parametrize("name", slow_unless(POLICIES, ["Beta"]))
+@pytest.mark.parametrize("name", slow_unless(POLICIES, ["Beta"], headline=POLICIES))
 def test_tracked_scores_are_the_plain_ones_in_every_round(name):
     policy, arms = POLICIES[name], bb.Arms.independent(19)
     # Arms are played ever more seldom down the list, and the last two never.

@@ -1,0 +1,153 @@
+"""A policy made ready for live use, and what it knows.
+
+What it knows is a value. Every change makes a new one, so none can be half applied.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bayesband.abilities import (
+    PolicyAbility,
+    PosteriorAbility,
+    accepted_rewards,
+    posterior_of,
+    prepared,
+    stores_rows,
+)
+from bayesband.agent import reported_rows, steps
+from bayesband.agent.key_counters import KeyCounters
+from bayesband.agent.roster import Roster
+from bayesband.arms import MissingFeatures
+from bayesband.inference.health import warn_about_fit
+from bayesband.models.normal_gamma import warn_about_collapsed
+from bayesband.observations import read_factor
+from bayesband.packing import pack, require_static_sizes
+from bayesband.play import Feedback, learn, rehearse
+from bayesband.storage.archive import require_savable
+
+
+class Snapshot(NamedTuple):
+    """All that an agent knows at one moment."""
+
+    roster: Roster
+    state: Any  # the policy's, once the size of the context is settled
+    counts: np.ndarray  # the observations of each place, after any `forget`
+    keys: KeyCounters
+
+    @property
+    def is_settled(self) -> bool:
+        return self.roster.context_size is not None
+
+
+class Learner:
+    """Turns one `Snapshot` into the next. Its methods are to be called under x64."""
+
+    def __init__(self, policy: Any, horizon: int | None) -> None:
+        self.policy = prepared(policy, horizon)
+        self.packed, self.horizon = pack(self.policy), horizon
+        self.needs_propensity = steps.needs_propensity(self.policy)
+
+    def shapes(self, roster: Roster, context_size: int) -> Any:
+        """The shapes of a first state, which is refused here if it is too large."""
+        arms = roster.offer(np.zeros(context_size))
+        require_static_sizes(
+            self.policy, lambda policy: rehearse(policy, jax.device_put(arms), self.horizon)
+        )
+        shapes = steps.start.eval_shape(self.packed, np.zeros(2, np.uint32), arms, self.horizon)
+        require_savable(sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes)))
+        return shapes
+
+    def check(self, roster: Roster) -> None:
+        """Raise now what would be raised later, whatever the context turns out to be."""
+        errors = []
+        for context_size in 0, 1:
+            try:
+                self.shapes(roster, context_size)
+                return
+            except Exception as error:  # For want of features a user's model may fail in any way.
+                errors.append(error)
+        # The same failure at two sizes is not the context's doing.
+        if errors[0].args == errors[1].args:
+            raise errors[0]
+
+    def started(self, snapshot: Snapshot, context_size: int) -> Snapshot:
+        roster = replace(snapshot.roster, context_size=context_size)
+        try:
+            self.shapes(roster, context_size)
+        except MissingFeatures as error:
+            raise ValueError(
+                f"{type(self.policy).__name__} needs features here. Pass a context, or give the "
+                "Agent features= or context_size=."
+            ) from error
+        arms = roster.offer(np.zeros(context_size))
+        state = steps.start(self.packed, snapshot.keys.for_update(), arms, self.horizon)
+        return Snapshot(roster, state, snapshot.counts, snapshot.keys.after_update())
+
+    def learnt(
+        self, snapshot: Snapshot, places: np.ndarray, context: np.ndarray, rows: Feedback
+    ) -> Snapshot:
+        roster, state, keys = snapshot.roster, snapshot.state, snapshot.keys
+        rows = rows._replace(played=roster.played(places, context))
+        reported_rows.require_accepted(self.policy, accepted_rewards(self.policy, state), rows)
+        if stores_rows(self.policy, state):
+            # Only outside compiled code can stored rows make room for more.
+            state = self._updated_eagerly(snapshot, reported_rows.padded(rows))
+            keys, suspect = keys.after_update(), True
+        else:
+            suspect = False
+            for piece in reported_rows.pieces(rows):
+                state, odd = steps.learn(self.packed, keys.for_update(), state, piece)
+                keys, suspect = keys.after_update(), suspect or np.asarray(odd).item()
+            if (health := self._health(state)) is not None:
+                warn_about_fit(self._health(snapshot.state), health)
+        if suspect:
+            self._examine(snapshot, state, rows)
+        counts = snapshot.counts + np.bincount(places, rows.size, len(snapshot.counts))
+        return Snapshot(roster, state, counts, keys)
+
+    def faded(self, snapshot: Snapshot, factor: Any) -> Snapshot:
+        forget, factor = PolicyAbility.forget.required_of(self.policy), read_factor(factor)
+        if not snapshot.is_settled:
+            return snapshot
+        state = forget(steps.key_of(snapshot.keys.for_update()), snapshot.state, factor)
+        return Snapshot(
+            snapshot.roster, state, snapshot.counts * factor, snapshot.keys.after_update()
+        )
+
+    def with_roster(self, snapshot: Snapshot, roster: Roster) -> Snapshot:
+        added = len(roster.names) - len(snapshot.roster.names)
+        snapshot = snapshot._replace(roster=roster, counts=np.pad(snapshot.counts, (0, added)))
+        if roster.context_size is None:
+            self.check(roster)
+            return snapshot
+        # A removal concerns only formulas that count the arms, which no posterior does.
+        if not added and (
+            PolicyAbility.posterior.of(self.policy) or not PolicyAbility.with_arms.of(self.policy)
+        ):
+            return snapshot
+        with_arms = PolicyAbility.with_arms.required_of(self.policy)
+        self.shapes(roster, roster.context_size)
+        arms = jax.device_put(roster.offer(np.zeros(roster.context_size)))
+        state = with_arms(steps.key_of(snapshot.keys.for_update()), snapshot.state, arms)
+        return snapshot._replace(state=state, keys=snapshot.keys.after_update())
+
+    def _health(self, state: Any) -> Any:
+        return PosteriorAbility.health.of(posterior_of(self.policy, state))
+
+    def _updated_eagerly(self, snapshot: Snapshot, rows: Feedback) -> Any:
+        key, played = steps.key_of(snapshot.keys.for_update()), jax.device_put(rows.played)
+        return learn(self.policy, key, snapshot.state, rows._replace(played=played))
+
+    def _examine(self, before: Snapshot, state: Any, rows: Feedback) -> None:
+        if steps.has_nan(state):
+            # Compiled code marks what it refuses with a NaN. Run eagerly, it says why.
+            self._updated_eagerly(before, rows)
+            raise ValueError(
+                f"These observations would leave {type(self.policy).__name__} with a NaN, so none "
+                "was applied. Rescale the rewards and contexts, or check the model."
+            )
+        places = np.flatnonzero(steps.newly_collapsed(self.policy, before.state, state))
+        warn_about_collapsed([before.roster.names[place] for place in places])

@@ -1,0 +1,87 @@
+"""A table of rewards built to defeat a deterministic policy."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesband.abilities import PolicyAbility, prepared
+from bayesband.arms import Arms
+from bayesband.checks import as_size
+from bayesband.play import Feedback, learn, make_move
+from bayesband.protocols import Policy, require_policy
+
+# What the chosen arm may pay: 0, or a crumb where 0 would leave it nearly tied with another.
+_CRUMBS = (0.0, 0.01, 0.02)
+_CLEAR_MARGIN = 1e-6
+
+
+def table_against(policy: Policy, num_arms: int, horizon: int) -> np.ndarray:
+    """Rewards, rounds × arms, on which a deterministic `policy` loses half the horizon or more.
+
+    Each round pays nothing to the arm that the policy is about to play, and 1 to the others.
+    Ties are broken at random and cannot be foreseen. So if the policy starts with one, the first
+    `num_arms` rounds pay each arm a constant of its own, whatever order they are tried in.
+    A policy that ties or draws at random after that is refused.
+
+    >>> import bayesband as bb
+    >>> env = bb.envs.Adversarial(bb.envs.table_against(bb.UCB1(), num_arms=2, horizon=200))
+    >>> bool(bb.simulate(0, bb.UCB1(), env, horizon=200).final_regret[0] > 98)
+    True
+    """
+    require_policy("The policy", policy)
+    arms = Arms.independent(as_size("num_arms", num_arms, least=2))
+    horizon, key = as_size("horizon", horizon), jax.random.key(0)
+    name, support = type(policy).__name__, PolicyAbility.reward_support.of(policy)
+    policy = prepared(policy, horizon)
+    state = policy.init(key, arms, horizon)
+
+    opening = min(arms.num_arms, horizon) if _tied(policy.scores(key, state, arms)) else 0
+    # Roots of distinct fractions, so that means over different counts seldom coincide.
+    constants = np.sqrt(np.arange(1, arms.num_arms + 1) / (arms.num_arms + np.pi))
+    if opening and not support.contains(constants).all():
+        raise ValueError(
+            f"{name} starts with a tie, which rewards that are {support.description} cannot undo. "
+            "Give each arm a different prior."
+        )
+    crumbs = jnp.array([crumb for crumb in _CRUMBS if support.contains(np.float64(crumb))])
+
+    def paid(state: Any, arm: Array, reward: Array) -> Any:
+        return learn(policy, key, state, Feedback(arms.take(arm), reward[None]))
+
+    def open_round(state: Any, arm: Array) -> tuple[Any, Array]:
+        scores = policy.scores(key, state, arms)
+        untried = jnp.arange(arms.num_arms) >= arm
+        foreseen = ((scores == scores.max()) == untried).all()
+        return paid(state, arm, jnp.asarray(constants)[arm]), foreseen
+
+    def later_round(state: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
+        arm, scores = make_move(policy, state, arms, key, key)[:2]
+        redrawn = policy.scores(jax.random.key(1), state, arms)
+        foreseen = ~_tied(scores) & (scores == redrawn).all()
+        outlooks = jax.vmap(lambda r: policy.scores(key, paid(state, arm, r), arms))(crumbs)
+        crumb = crumbs[jnp.minimum(_margins(outlooks, arm), _CLEAR_MARGIN).argmax()]
+        return paid(state, arm, crumb), (jnp.ones(arms.num_arms).at[arm].set(crumb), foreseen)
+
+    state, opening_foreseen = jax.lax.scan(open_round, state, jnp.arange(opening))
+    _, (rewards, later_foreseen) = jax.lax.scan(later_round, state, length=horizon - opening)
+    foreseen = np.concatenate([opening_foreseen, later_foreseen])
+    if not foreseen.all():
+        raise ValueError(
+            f"{name}'s choice in round {foreseen.argmin() + 1} cannot be foreseen: it is random, "
+            "tied or NaN. Pass a deterministic policy, such as UCB1()."
+        )
+    return np.vstack([np.tile(constants, (opening, 1)), rewards])
+
+
+def _tied(scores: Array) -> Array:
+    return (scores == scores.max()).sum() != 1
+
+
+def _margins(scores: Array, arm: Array) -> Array:
+    """For each row of scores, the relative distance from the arm's to the nearest other one."""
+    own = scores[:, arm, None]
+    distances = jnp.nan_to_num(jnp.abs(scores - own) / (jnp.abs(scores) + jnp.abs(own)), nan=1)
+    return distances.at[:, arm].set(1).min(axis=1)

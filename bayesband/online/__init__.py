@@ -1,1 +1,0 @@
-"""Live experiments: the agent, its saved state, and reading logs."""

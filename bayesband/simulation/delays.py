@@ -1,0 +1,71 @@
+"""Rewards on their way to the policy, when they come in batches or late."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bayesband.play import Feedback
+
+Learn = Callable[[Any, Feedback], Any]
+"""Takes a policy's state and feedback to its next state."""
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Schedule:
+    """Rounds are cut into batches, and a batch arrives `delay` rounds after its last round.
+
+    Waiting rows lie in a ring of whole batches. So each batch is one slice, and holds no padding.
+    """
+
+    horizon: int
+    batch: int
+    delay: int
+
+    @property
+    def capacity(self) -> int:
+        """The rows in the ring: none if every reward arrives at once."""
+        if self.batch == 1 and self.delay == 0:
+            return 0
+        return min(self.batch + self.delay + -self.delay % self.batch, self.horizon)
+
+    def empty_ring(self, row: Feedback) -> Feedback | None:
+        if not self.capacity:
+            return None
+        return jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape[1:]), x.dtype), row)
+
+    def send(
+        self, learn: Learn, state: Any, ring: Feedback | None, row: Feedback, t: Array
+    ) -> tuple[Any, Feedback | None]:
+        """Send off the `row` of round `t`, and learn from whatever arrives after that round."""
+        if ring is None:
+            return learn(state, row), None
+        place = (t - 1) % self.capacity
+        ring = jax.tree.map(
+            lambda rows, new: jax.lax.dynamic_update_slice_in_dim(rows, new, place, 0), ring, row
+        )
+        if self.batch + self.delay > self.horizon:
+            return state, ring
+
+        first = t - self.delay - self.batch
+
+        def arrive(state: Any) -> Any:
+            def cut(rows: Array) -> Array:
+                return jax.lax.dynamic_slice_in_dim(rows, first % self.capacity, self.batch)
+
+            return learn(state, jax.tree.map(cut, ring))
+
+        due = (first >= 0) & (first % self.batch == 0)
+        return jax.lax.cond(due, arrive, lambda state: state, state), ring
+
+    def flush(self, learn: Learn, state: Any, ring: Feedback | None) -> Any:
+        """Learn from the rows that are still waiting after the last round."""
+        arrived = max(self.horizon - self.delay, 0) // self.batch * self.batch
+        if arrived == self.horizon:
+            return state
+        places = jnp.arange(arrived, self.horizon) % self.capacity
+        return learn(state, jax.tree.map(lambda rows: rows[places], ring))

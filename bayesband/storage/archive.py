@@ -1,0 +1,113 @@
+"""The container of a saved agent: a ZIP file of one JSON header and NumPy arrays."""
+
+import io
+import json
+import os
+import shutil
+import uuid
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesband.storage.migrations import migrated, present_version
+
+FORMAT = "bayesband agent"
+MAX_BYTES = 2**31
+_HEADER, _MAX_HEADER_BYTES = "agent.json", 2**26
+# A ZIP file begins with the name of its first member, by which a cut one is known.
+_FIRST_NAME = slice(30, 30 + len(_HEADER))
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, MemoryError, RuntimeError, ValueError)
+
+
+def require_savable(size: int, limit: int = MAX_BYTES, what: str = "The agent's state") -> None:
+    if size > limit:
+        raise ValueError(
+            f"{what} would take {size / 2**20:,.0f} MiB, and the limit is {limit >> 20:,} MiB. "
+            "Use fewer arms or features, or a model that keeps no rows."
+        )
+
+
+def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Write a file beside `path`, and only when that is on the disk, rename it."""
+    version = present_version()
+    text = json.dumps({"format": FORMAT, "version": version} | header, indent=1, allow_nan=False)
+    require_savable(len(text), _MAX_HEADER_BYTES, "The names and settings")
+    require_savable(sum(array.nbytes for array in arrays.values()))
+    target = Path(path).resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise ValueError(f"Cannot save to {path}. Give a file name in a folder that exists.")
+    draft = target.with_name(f".bayesband-{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(zipfile.ZipInfo(_HEADER), text)
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Its contents in the present format. A foreign, newer, cut or oversized file is refused."""
+    with open(path, "rb") as file:
+        start = file.read(_FIRST_NAME.stop)
+        try:
+            archive = zipfile.ZipFile(file)
+        except _DAMAGE as error:
+            is_ours = b"PK\3\4".startswith(start[:4]) and _HEADER.encode().startswith(
+                start[_FIRST_NAME]
+            )
+            raise (damaged(path, error) if is_ours else _foreign(path)) from None
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
+        if _HEADER not in sizes:
+            raise _foreign(path)
+        if sizes.pop(_HEADER) > _MAX_HEADER_BYTES or sum(sizes.values()) > MAX_BYTES + 2**20:
+            raise ValueError(
+                f"{path} is larger than a saved agent can be: the limit is {MAX_BYTES >> 30} GiB. "
+                "Check that it is the file you meant."
+            )
+        try:
+            header = json.loads(archive.read(_HEADER))
+        except _DAMAGE as error:
+            raise damaged(path, error) from None
+        _require_known(path, header)
+        try:
+            arrays = {name.removesuffix(".npy"): _array(archive, name) for name in sizes}
+            return migrated(header, arrays)
+        except (*_DAMAGE, LookupError, TypeError) as error:
+            raise damaged(path, error) from None
+
+
+def damaged(path: str | os.PathLike[str], cause: object) -> ValueError:
+    return ValueError(f"{path} is cut short or damaged ({cause}). Load an earlier copy.")
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    # Reading the member whole checks its CRC before NumPy believes any of it.
+    return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+
+
+def _require_known(path: str | os.PathLike[str], header: Any) -> None:
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise _foreign(path)
+    version = header.get("version")
+    if type(version) is not int or version < 1:
+        raise damaged(path, f"its format version is {version!r}")
+    if version > present_version():
+        raise ValueError(
+            f"{path} has format version {version}, which is newer than the {present_version()} "
+            "that this bayesband reads. Upgrade bayesband."
+        )
+
+
+def _foreign(path: str | os.PathLike[str]) -> ValueError:
+    return ValueError(f"{path} is not a saved bayesband agent. Give a file that Agent.save wrote.")

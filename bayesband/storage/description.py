@@ -1,0 +1,58 @@
+"""A policy's settings as JSON. Only built-in classes are ever made from a file."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from bayesband import built_ins
+from bayesband.models.normal_gamma import ReferenceNormalGamma
+
+
+def known_classes() -> dict[str, Any]:
+    """Their names and settings are public, and part of the saved format."""
+    unexported = {"ReferenceNormalGamma": ReferenceNormalGamma}
+    return built_ins.policies() | built_ins.inferences() | unexported
+
+
+def describe(value: Any) -> Any:
+    """A built-in object by its class and settings, and a user's own code by its name alone."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    kind = type(value).__name__
+    if known_classes().get(kind) is not type(value):
+        # A plain function was wrapped to make it a pytree.
+        return {"own": getattr(getattr(value, "func", value), "__name__", kind)}
+    fields = dataclasses.fields(value)
+    return {"class": kind, "settings": {f.name: describe(getattr(value, f.name)) for f in fields}}
+
+
+def rebuild(description: Any) -> Any:
+    """The object that `describe` was given. Its constructor checks the settings afresh."""
+    if not isinstance(description, dict):
+        return description
+    settings = {name: rebuild(value) for name, value in description["settings"].items()}
+    return known_classes()[description["class"]](**settings)
+
+
+def parts(description: Any) -> list[dict[str, Any]]:
+    """The description of the object, and of every one inside it."""
+    if not isinstance(description, dict):
+        return []
+    inner = description.get("settings", {}).values()
+    return [description, *(part for value in inner for part in parts(value))]
+
+
+def difference(saved: Any, given: Any, where: str = "the policy") -> str | None:
+    """The first way in which two descriptions differ. Own code may have any name."""
+    if isinstance(saved, dict) and isinstance(given, dict):
+        if saved.get("class") == given.get("class"):
+            found = (
+                difference(value, given["settings"].get(name), f"{saved['class']}'s {name}")
+                for name, value in saved.get("settings", {}).items()
+            )
+            return next(filter(None, found), None)
+        saved, given = (d.get("class", "your own code") for d in (saved, given))
+    return None if saved == given else f"{where} was {saved} and is now {given}"

@@ -1,0 +1,67 @@
+"""A policy's state as named arrays, and back.
+
+A built-in state declares its names with `saved_as`. Settings go by their public names, and a
+user's own state by its pytree's keys.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesband.packing import children
+from bayesband.saved_names import SAVED_NAMES
+from bayesband.storage.migrations import Arrays
+
+_ROOT = "state"
+
+
+def arrays_of(state: Any) -> Arrays:
+    return {
+        name: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for name, leaf in _named_leaves(state)
+    }
+
+
+def misfit(arrays: Arrays, shapes: Any, grows: bool) -> str | None:
+    """The name of an array that a state of these `shapes` lacks, needs or cannot hold.
+
+    With `grows`, first axes may have any length.
+    """
+    wanted = dict(_named_leaves(shapes))
+    held = {name for name in arrays if name.split("/")[0] == _ROOT}
+    misfits = held ^ set(wanted) or {n for n in held if not _fits(arrays[n], wanted[n], grows)}
+    return min(misfits, default=None)
+
+
+def state_from(arrays: Arrays, shapes: Any) -> Any:
+    def restored(array: Any, shape: Any) -> Any:
+        if _is_key(shape):
+            return jax.random.wrap_key_data(array, impl="threefry2x32")
+        return jax.device_put(array)
+
+    leaves = [restored(arrays[name], shape) for name, shape in _named_leaves(shapes)]
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+
+def _named_leaves(node: Any, name: str = _ROOT) -> Iterator[tuple[str, Any]]:
+    """In the order of `jax.tree.leaves`."""
+    if jax.tree_util.all_leaves([node]):
+        yield name, node
+        return
+    below = children(node)
+    keys = [jax.tree_util.keystr(path, simple=True) for path, _ in below]
+    for part, (_, child) in zip(SAVED_NAMES.get(type(node), keys), below, strict=True):
+        yield from _named_leaves(child, f"{name}/{part}")
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _fits(array: np.ndarray, wanted: Any, grows: bool) -> bool:
+    if _is_key(wanted):
+        return array.shape == (*wanted.shape, 2) and array.dtype == np.uint32
+    same = array.shape[grows:] == wanted.shape[grows:] and array.ndim == wanted.ndim
+    return same and array.dtype.kind in "biuf"
