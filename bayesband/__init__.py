@@ -16,11 +16,14 @@ from bayesband.frozen import Frozen, static
 from bayesband.inference.discounted import Discounted
 from bayesband.inference.fit import fit
 from bayesband.inference.gibbs import Gibbs
+from bayesband.inference.laplace.engine import Laplace
 from bayesband.inference.nuts import NUTS
+from bayesband.inference.smc.engine import SMC
 from bayesband.models.beta_bernoulli import BetaBernoulli
 from bayesband.models.gamma_exponential import GammaExponential
 from bayesband.models.gamma_poisson import GammaPoisson
 from bayesband.models.gaussian_linear import GaussianLinear
+from bayesband.models.logistic_linear import LogisticLinear
 from bayesband.models.normal_gamma import NormalGamma
 from bayesband.models.normal_normal import NormalNormal
 from bayesband.models.spike_slab import SpikeSlabLinear
@@ -50,6 +53,7 @@ __all__ = [
     "KLUCB",
     "MOSS",
     "NUTS",
+    "SMC",
     "UCB1",
     "Agent",
     "Arms",
@@ -75,7 +79,9 @@ __all__ = [
     "IndexPolicy",
     "Inference",
     "InformationDirected",
+    "Laplace",
     "LinUCB",
+    "LogisticLinear",
     "NormalGamma",
     "NormalNormal",
     "Policy",

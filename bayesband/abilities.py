@@ -164,6 +164,10 @@ class PosteriorAbility:
     def health(self) -> Any:
         """An engine's record of whether its fits can be trusted."""
 
+    @_attribute("simulate", default=False)
+    def branches(self) -> bool:
+        """True if its updates are now and then far dearer. A CPU then plays one run at a time."""
+
     @_method("to_arviz")
     def chains(self, key: Array) -> Chains:
         """Its own chains, in place of independent draws."""

@@ -12,7 +12,7 @@ from scipy.special import kl_div, rel_entr
 
 from bayesband.abilities import EnvironmentAbility
 from bayesband.checks import COUNT, NON_NEGATIVE, Domain, as_numbers, as_size
-from bayesband.inference.likelihood import unexpanded
+from bayesband.inference.reading.families import unexpanded
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.kl_bounds import bernoulli_upper_bound
 from bayesband.policies.horizon import as_horizon, exploration_factor

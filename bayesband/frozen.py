@@ -1,7 +1,7 @@
 """The base of every model, policy and environment: a frozen dataclass that is a pytree."""
 
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from typing import Any, Literal, Self, dataclass_transform
 
 import jax
 import numpy as np
@@ -25,6 +25,11 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def derived(*, init: Literal[False] = False) -> Any:
+    """A static field that is no argument: the object sets it, and no saved file describes it."""
+    return dataclasses.field(default=None, init=init, repr=False, metadata={"static": True})
+
+
 def as_setting(name: str, value: Any, domain: Domain, ndim: tuple[int, ...] = (0,)) -> Setting:
     """Check `value`, and give it one type however it was spelled, so that 2 and 0.5 share code."""
     numbers = as_numbers(name, value)
@@ -44,7 +49,9 @@ def as_pytree_function(function: Any) -> Any:
     return jax.tree_util.Partial(function) if is_plain else function
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(setting, static))
+@dataclass_transform(
+    frozen_default=True, eq_default=False, field_specifiers=(setting, static, derived)
+)
 class Frozen:
     """A base for your own policy, model or environment: a frozen dataclass that is a pytree.
 

@@ -1,5 +1,8 @@
 """Passing a policy or an environment through `jit`, whether or not it is a pytree."""
 
+import dataclasses
+import hashlib
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,42 +24,47 @@ class _Opaque:
         self.value = value
 
 
-def pack(tree: Any) -> Any:
-    """`tree` as an argument for a compiled function, which calls `unpack` on it."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Stamped:
+    tree: Any
+    digest: str = dataclasses.field(metadata={"static": True})
+
+
+def pack(tree: Any, rehearse: Callable[[Any], Any]) -> Any:
+    """`tree` as an argument for a compiled function, which calls `unpack` on it.
+
+    JAX reuses compiled code for the same function, even if a global that it reads has changed. So
+    a user's code is stamped with what `rehearse(tree)` computes now.
+    """
 
     def pack_leaf(leaf: Any) -> Any:
-        is_numeric = isinstance(leaf, Array | np.ndarray | np.number | int | float)
-        return jax.device_put(leaf) if is_numeric else _Opaque(leaf)
+        return jax.device_put(leaf) if _is_numeric(leaf) else _Opaque(leaf)
 
-    return jax.tree.map(pack_leaf, tree)
+    packed = jax.tree.map(pack_leaf, tree)
+    if not _holds_own_code(tree):
+        return packed
+    try:
+        return _Stamped(packed, code_digest(lambda packed: rehearse(unpack(packed)), packed))
+    except Exception as error:  # A user's code may fail in any way, and will again when played.
+        _blame_traced_sizes(tree, rehearse, error)
+        return _Stamped(packed, uuid.uuid4().hex)
 
 
 def unpack(packed: Any) -> Any:
-    return jax.tree.map(
-        lambda leaf: leaf.value if isinstance(leaf, _Opaque) else leaf,
-        packed,
-        is_leaf=lambda leaf: isinstance(leaf, _Opaque),
-    )
+    def unpack_node(node: Any) -> Any:
+        if isinstance(node, _Stamped):
+            return unpack(node.tree)
+        return node.value if isinstance(node, _Opaque) else node
+
+    return jax.tree.map(unpack_node, packed, is_leaf=lambda x: isinstance(x, _Opaque | _Stamped))
 
 
-def require_static_sizes(tree: Any, rehearse: Callable[[Any], Any]) -> None:
-    """Refuse a user's pytree that can be rehearsed as it is, but not with its numbers traced."""
-    fields = [
-        f"{type(node).__name__}'s {jax.tree_util.keystr(path, simple=True)}"
-        for node in nodes(tree)
-        if _is_own(type(node))
-        for path, child in children(node)
-        if isinstance(child, int | np.integer)
-    ]
-    if not fields:
-        return
-    error = _error_from(lambda packed: rehearse(unpack(packed)), pack(tree))
-    if error and not _error_from(lambda: rehearse(tree)):
-        raise ValueError(
-            f"{' or '.join(fields)} sets a size or a branch, but compiled code takes a pytree's "
-            "numbers as arrays. Make the class a bb.Frozen, and mark that field as in "
-            "`size: int = bb.static(default=100)`."
-        ) from error
+def code_digest(function: Callable[..., Any], *args: Any) -> str:
+    """Equal for functions that compute the same on arguments of these shapes."""
+    # A new function each time, so that it is really traced.
+    lowered = jax.jit(lambda *args: function(*args), keep_unused=True).lower(*args)
+    return hashlib.sha256(lowered.as_text().encode()).hexdigest()
 
 
 def children(node: Any) -> list[tuple[Any, Any]]:
@@ -73,14 +81,46 @@ def nodes(tree: Any) -> Iterator[Any]:
         yield from nodes(child)
 
 
-def _is_own(code: Any) -> bool:
-    """Whether a class is a user's."""
-    return code.__module__.partition(".")[0] not in _LIBRARIES
+def _is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, Array | np.ndarray | np.number | int | float)
 
 
-def _error_from(function: Callable[..., Any], *args: Any) -> Exception | None:
+def _is_own(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] not in _LIBRARIES
+
+
+def _holds_own_code(node: Any) -> bool:
+    """A user's pytree class, or a function held in a static field."""
+    if jax.tree_util.all_leaves([node]) or getattr(node, "knows_its_code", False):
+        return False
+    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
+    statics = [getattr(node, field.name) for field in fields if field.metadata.get("static")]
+    if (
+        _is_own(type(node))
+        or isinstance(node, jax.tree_util.Partial)
+        or any(map(callable, statics))
+    ):
+        return True
+    return any(_holds_own_code(child) for _, child in children(node))
+
+
+def _blame_traced_sizes(tree: Any, rehearse: Callable[[Any], Any], error: Exception) -> None:
+    """Refuse a user's pytree that can be rehearsed as it is, but not with its numbers traced."""
+    fields = [
+        f"{type(node).__name__}'s {jax.tree_util.keystr(path, simple=True)}"
+        for node in nodes(tree)
+        if _is_own(type(node))
+        for path, child in children(node)
+        if isinstance(child, int | np.integer)
+    ]
+    if not fields:
+        return
     try:
-        jax.eval_shape(function, *args)
-    except Exception as error:  # A user's code may fail in any way, and will again when played.
-        return error
-    return None
+        jax.eval_shape(lambda: rehearse(tree))
+    except Exception:
+        return
+    raise ValueError(
+        f"{' or '.join(fields)} sets a size or a branch, but compiled code takes a pytree's "
+        "numbers as arrays. Make the class a bb.Frozen, and mark that field as in "
+        "`size: int = bb.static(default=100)`."
+    ) from error

@@ -9,6 +9,8 @@ from jax import Array
 from bayesband.abilities import PolicyAbility, stores_rows
 from bayesband.arms import Arms
 from bayesband.choice import choose
+from bayesband.inference.engine import with_models_read
+from bayesband.packing import pack
 from bayesband.protocols import Policy
 
 
@@ -56,12 +58,22 @@ def learn(policy: Policy, key: Array, state: Any, feedback: Feedback) -> Any:
     return policy.update(key, state, played, reward, propensity=propensity, **summary)
 
 
-def rehearse(policy: Policy, arms: Arms, horizon: int | None) -> Any:
-    """A first round on made-up luck, to be traced for what the policy does."""
-    key = jax.random.key(0)
-    state = policy.init(key, arms, horizon)
-    move = make_move(policy, state, arms, key, key)
-    # Stored rows may be meant to grow outside compiled code only.
-    if stores_rows(policy, state):
-        return state, move
-    return learn(policy, key, state, move.paid(jnp.nan_to_num(move.scores[0]))), move
+def packed_policy(policy: Policy, arms: Arms, horizon: int | None) -> Any:
+    """`policy` as an argument for compiled code that plays rows like `arms`, or their shapes."""
+
+    def offer() -> Arms:
+        return jax.tree.map(lambda x: jnp.ones(x.shape, x.dtype), arms)
+
+    def rehearse(policy: Policy) -> Any:
+        key = jax.random.key(0)
+        state = policy.init(key, offer(), horizon)
+        move = make_move(policy, state, offer(), key, key)
+        # Stored rows may be meant to grow outside compiled code only.
+        if stores_rows(policy, state):
+            return state, move
+        return learn(policy, key, state, move.paid(move.scores[0])), move
+
+    def start(policy: Policy) -> Any:
+        return policy.init(jax.random.key(0), offer(), horizon)
+
+    return pack(with_models_read(policy, start), rehearse)

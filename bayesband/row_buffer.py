@@ -14,14 +14,34 @@ from bayesband.observations import Observations
 from bayesband.saved_names import saved_as
 
 
-@saved_as("arm", "features", "size", "total", "squares", "length")
-class RowBuffer(NamedTuple):
-    """Rows in arrays of a fixed length. Unused places have size 0."""
+class Rows(NamedTuple):
+    """Each stands for `size` rewards. Padding has size 0, and a bad traced row a mean of NaN.
+
+    The mean is kept, and not the total, so that forgetting never rounds a reward.
+    """
 
     arm: Array
     features: Array | None
     size: Array
-    total: Array
+    mean: Array
+    squares: Array  # summed squared deviations from that mean
+
+    @classmethod
+    def of(cls, new: Observations, features: Array | None) -> "Rows":
+        return cls(new.arm, features, new.size, new.mean, new.squares)
+
+    def weighted(self, factor: Array) -> "Rows":
+        return self._replace(size=self.size * factor, squares=self.squares * factor)
+
+
+@saved_as("arm", "features", "size", "mean", "squares", "length")
+class RowBuffer(NamedTuple):
+    """`Rows` in arrays of a fixed length."""
+
+    arm: Array
+    features: Array | None
+    size: Array
+    mean: Array
     squares: Array
     length: Array  # how many rows were offered, which exceeds the capacity after an overflow
 
@@ -41,30 +61,24 @@ class RowBuffer(NamedTuple):
         return self.length > len(self.size)
 
     @property
-    def observations(self) -> Observations:
-        return Observations(self.arm, self.size, self.total, self.squares)
+    def rows(self) -> Rows:
+        return Rows(*self[:-1])
 
-    def played(self, num_arms: int) -> Arms:
-        return Arms(self.arm, num_arms, self.features)
-
-    def append(self, rows: Observations, features: Array | None) -> "RowBuffer":
+    def append(self, new: Rows) -> "RowBuffer":
         """Add the rows that are not padding. Concrete buffers grow; traced ones overflow."""
-        kept = (rows.size > 0) | jnp.isnan(rows.total)
-        length = self.length + kept.sum()
-        buffer = self if is_traced(length) else self._with_room(int(length))
-        places = jnp.where(kept, self.length + jnp.cumsum(kept) - 1, len(buffer.size))
-        columns = jax.tree.map(
-            lambda stored, new: stored.at[places].set(new, mode="drop"),
-            buffer[:-1],
-            (rows.arm, features, rows.size, rows.total, rows.squares),
-        )
-        return RowBuffer(*columns, length)  # type: ignore[call-arg]
+        length = self.length + _kept(new).sum()
+        return (self if is_traced(length) else self._with_room(int(length)))._placed(new)
 
     def faded(self, factor: Array) -> "RowBuffer":
         """Every row counts for `factor` of what it did."""
-        factor = fading(self.size, factor)
-        size, total, squares = (column * factor for column in self.observations[1:])
-        return self._replace(size=size, total=total, squares=squares)
+        return RowBuffer(*self.rows.weighted(fading(self.size, factor)), self.length)
+
+    @jax.jit
+    def _placed(self, new: Rows) -> "RowBuffer":
+        kept = _kept(new)
+        places = jnp.where(kept, self.length + jnp.cumsum(kept) - 1, len(self.size))
+        rows = jax.tree.map(lambda old, x: old.at[places].set(x, mode="drop"), self.rows, new)
+        return RowBuffer._make([*rows, self.length + kept.sum()])
 
     def _with_room(self, length: int) -> "RowBuffer":
         if length <= len(self.size):
@@ -76,5 +90,9 @@ class RowBuffer(NamedTuple):
             return jnp.pad(column, [(0, extra)] + [(0, 0)] * (column.ndim - 1), mode)
 
         arm, features = jax.tree.map(lambda column: extend(column, "edge"), self[:2])
-        size, total, squares = (extend(column, "constant") for column in self.observations[1:])
-        return RowBuffer(arm, features, size, total, squares, self.length)
+        size, mean, squares = (extend(column, "constant") for column in self.rows[2:])
+        return RowBuffer(arm, features, size, mean, squares, self.length)
+
+
+def _kept(new: Rows) -> Array:
+    return (new.size > 0) | jnp.isnan(new.mean)

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesband.abilities import PolicyAbility, posterior_of
 from bayesband.agent import saving, steps
-from bayesband.agent.inspection import in_present_precision, runs_a_sampler, shares_one_theta
+from bayesband.agent.inspection import in_present_precision, shares_one_theta
 from bayesband.agent.key_counters import KeyCounters
 from bayesband.agent.learner import Learner, Snapshot
 from bayesband.agent.pending import Pending
@@ -30,9 +30,6 @@ if TYPE_CHECKING:
     import pandas
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-# NumPyro keeps one stack of handlers for all threads, so agents that run a model take turns.
-_NUMPYRO_LOCK = threading.RLock()
 
 
 class Decision(NamedTuple):
@@ -256,7 +253,7 @@ class Agent:
         raise TypeError("An Agent cannot be pickled. Use agent.save(path) and Agent.load(path).")
 
     def _set_up(self, policy: Policy, horizon: int | None) -> None:
-        self._lock = _NUMPYRO_LOCK if runs_a_sampler(policy) else threading.RLock()
+        self._lock = threading.RLock()
         with jax.enable_x64():
             self._policy, self._learner = policy, Learner(policy, horizon)
         self._has_weighed_context = False

@@ -7,14 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesband.abilities import ModelAbility
-from bayesband.inference.sampler import Sampler
 from bayesband.numerics.ridge import Ridge
 from bayesband.numerics.sums import CompensatedSum
 from bayesband.packing import nodes
-
-
-def runs_a_sampler(policy: Any) -> bool:
-    return any(isinstance(node, Sampler) for node in nodes(policy))
 
 
 def shares_one_theta(policy: Any, state: Any) -> bool:

@@ -24,9 +24,9 @@ from bayesband.arms import MissingFeatures
 from bayesband.inference.health import warn_about_fit
 from bayesband.models.normal_gamma import warn_about_collapsed
 from bayesband.observations import read_factor
-from bayesband.packing import pack, require_static_sizes
-from bayesband.play import Feedback, learn, rehearse
+from bayesband.play import Feedback, learn, packed_policy
 from bayesband.storage.archive import require_savable
+from bayesband.storage.schema import unsaved_leaves
 
 
 class Snapshot(NamedTuple):
@@ -47,18 +47,24 @@ class Learner:
 
     def __init__(self, policy: Any, horizon: int | None) -> None:
         self.policy = prepared(policy, horizon)
-        self.packed, self.horizon = pack(self.policy), horizon
+        self.horizon = horizon
+        self.packed: Any = None  # set by `shapes`, since a model can be read only for given arms
         self.needs_propensity = steps.needs_propensity(self.policy)
 
     def shapes(self, roster: Roster, context_size: int) -> Any:
         """The shapes of a first state, which is refused here if it is too large."""
         arms = roster.offer(np.zeros(context_size))
-        require_static_sizes(
-            self.policy, lambda policy: rehearse(policy, jax.device_put(arms), self.horizon)
-        )
+        self.packed = packed_policy(self.policy, arms, self.horizon)
         shapes = steps.start.eval_shape(self.packed, np.zeros(2, np.uint32), arms, self.horizon)
         require_savable(sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes)))
         return shapes
+
+    def unsaved(self, roster: Roster, context_size: int) -> list[Any]:
+        """The parts of a state that come from the policy, and so are in no file."""
+        arms, words = roster.offer(np.zeros(context_size)), np.zeros(2, np.uint32)
+        return jax.jit(lambda p: unsaved_leaves(steps.start(p, words, arms, self.horizon)))(
+            self.packed
+        )
 
     def check(self, roster: Roster) -> None:
         """Raise now what would be raised later, whatever the context turns out to be."""

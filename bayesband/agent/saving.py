@@ -110,7 +110,8 @@ class Saved:
             )
         if any(x.dtype.kind == "f" and np.isnan(x).any() for x in self._arrays.values()):
             raise archive.damaged(self._path, "its state holds a NaN")
-        return schema.state_from(self._arrays, shapes)
+        unsaved = learner.unsaved(roster, context_size) if schema.unsaved_leaves(shapes) else []
+        return schema.state_from(self._arrays, shapes, unsaved)
 
     @contextlib.contextmanager
     def _checking(self) -> Iterator[None]:

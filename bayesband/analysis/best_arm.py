@@ -71,7 +71,16 @@ def standing(key: Key, posterior: Posterior, arms: Arms, *, needs_mean: bool) ->
     available = availability(arms)
     if not len(available) or not (is_traced(available.any()) or available.any()):
         raise ValueError("No arm is available. Mark at least one row as available.")
-    return _standing(as_key(key), pack(posterior), arms, needs_mean)
+    key = as_key(key)
+
+    def read(posterior: Posterior) -> Any:
+        return (
+            posterior.sample(as_key(0), arms),
+            posterior.upper_quantile(arms, 0.1),
+            posterior.mean(arms),
+        )
+
+    return _standing(key, pack(posterior, read), arms, needs_mean)
 
 
 @jax.jit

@@ -8,8 +8,10 @@ from jax import Array
 from bayesband.arms import Arms
 from bayesband.checks import Key, as_key
 from bayesband.envs.rounds import stochastic_round
-from bayesband.frozen import Frozen, as_pytree_function
-from bayesband.inference.trace import means_of, parameters_of, require_model, run_model
+from bayesband.frozen import Frozen
+from bayesband.inference.reading.generation import require_drawable
+from bayesband.inference.reading.hyper_parameters import Model, as_model, traced_if_possible
+from bayesband.inference.reading.sites import given, means_of, parameters_of
 from bayesband.protocols import Round
 
 
@@ -17,7 +19,8 @@ class FromModel(Frozen):
     """Each run draws its true parameters from the prior of `model`, and then plays `arms`.
 
     Regret averaged over runs is then Bayesian regret. `model` is a built-in model or any NumPyro
-    function `model(arms, reward=None)` with a proper prior.
+    function `model(arms, reward=None)` with a proper prior. One whose forward draws would not
+    follow its density is refused.
 
     >>> import bayesband as bb
     >>> env = bb.envs.FromModel(bb.NormalNormal(), bb.Arms.independent(3))
@@ -31,18 +34,23 @@ class FromModel(Frozen):
     def __post_init__(self) -> None:
         if not isinstance(self.arms, Arms):
             raise ValueError(f"FromModel's arms is {self.arms!r}. Pass Arms.independent(k).")
-        require_model(self._name("model"), self.model)
+        model = as_model(self._name("model"), self.model)
         try:
-            jax.eval_shape(lambda: means_of(run_model(as_key(0), self.model, self.arms, {})))
+            _, pinned = traced_if_possible(self._rehearse, model)
         except NotImplementedError as error:
             raise ValueError(
                 f"{self.model!r} cannot be drawn from; its prior may be improper. Use a proper one."
             ) from error
-        self._set(model=as_pytree_function(self.model))
+        self._set(model=pinned or model)
+        require_drawable(self.model, self.arms)
 
     def init(self, key: Key, horizon: int) -> dict[str, Array]:
-        return parameters_of(run_model(as_key(key), self.model, self.arms, {}))
+        return parameters_of(given(as_key(key), self.model, self.arms, None, {}))
 
     def step(self, key: Key, state: dict[str, Array], t: Array) -> tuple[dict[str, Array], Round]:
-        sites = run_model(as_key(key), self.model, self.arms, state)
-        return state, stochastic_round(self.arms, means_of(sites), sites["reward"]["value"])
+        sites = given(as_key(key), self.model, self.arms, None, state)
+        means = means_of(sites, self.arms)
+        return state, stochastic_round(self.arms, means, sites["reward"]["value"].reshape(-1))
+
+    def _rehearse(self, model: Model) -> None:
+        jax.eval_shape(lambda env: env.step(0, {}, 1), self._replace(model=model))

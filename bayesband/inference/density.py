@@ -1,62 +1,148 @@
-"""A model's posterior density over flat, unconstrained coordinates."""
+"""A model that has been read, as the functions that every engine works with."""
 
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from numpyro.distributions import biject_to
 
 from bayesband.arms import Arms
-from bayesband.inference.likelihood import log_likelihoods
-from bayesband.inference.structure import Latent, Structure
-from bayesband.inference.trace import Model, Parameters, parameters_of, trace_model
-from bayesband.observations import Observations
-from bayesband.saved_names import saved_as
+from bayesband.inference.pooling import Cells
+from bayesband.inference.reading.families import Predictors
+from bayesband.inference.reading.hyper_parameters import Model
+from bayesband.inference.reading.latents import Position
+from bayesband.inference.reading.program import Program
+from bayesband.inference.reading.read import leaves_of, programs_of
+from bayesband.inference.reading.sites import Parameters
+from bayesband.inference.reading.structure import Structure
+from bayesband.numerics.layout import computed_apart
+from bayesband.row_buffer import Rows
+
+# A draw from a very vague prior can round to the edge of its support.
+_FARTHEST = 80.0
 
 
-@saved_as("continuous", "discrete")
-class Position(NamedTuple):
-    continuous: Array  # flat; a model without continuous sites gets one idle coordinate
-    discrete: dict[str, Array]  # each value counted from its site's lowest
+class Density:
+    """With `many`, positions, parameters and results have a last axis of points.
 
+    That is the axis which XLA vectorises over.
+    """
 
-def evaluate(
-    model: Model, structure: Structure, played: Arms, rows: Observations, position: Position
-) -> tuple[Array, Parameters]:
-    """The log density at `position`, up to a constant, and the parameters it stands for."""
-    free, idle = _unflatten(position.continuous, structure.continuous)
-    lowest = {site.name: site.values.start for site in structure.discrete if site.values}
-    terms = [-jnp.square(idle).sum() / 2]
+    def __init__(self, structure: Structure, model: Model, many: bool = False) -> None:
+        self.structure, self._many = structure, many
+        self._programs, self._hyper = programs_of(structure, model), leaves_of(structure, model)
 
-    def fix(site: dict[str, Any]) -> Any:
-        name = site["name"]
-        if site["type"] != "sample" or site["is_observed"]:
-            return None
-        if name == "reward":
-            return jnp.zeros(site["fn"].shape())
-        if name in lowest:
-            return position.discrete[name] + lowest[name]
-        transform = biject_to(site["fn"].support)
-        value = transform(free[name])
-        terms.append(jnp.sum(transform.log_abs_det_jacobian(free[name], value)))
-        return value
+    def parameters(self, position: Position) -> Parameters:
+        return self._call(self._programs.constrain, "position", position)[0]
 
-    sites = trace_model(jax.random.key(0), model, played, fix)
-    for name, site in sites.items():
-        if site["type"] == "sample":
-            distribution, value = site["fn"], site["value"]
-            term = (
-                log_likelihoods(distribution, rows)
-                if name == "reward"
-                else distribution.log_prob(value)
+    def at(self, free: Array) -> Parameters:
+        """The parameters of a model whose sites are all continuous."""
+        return self.parameters(Position(free, {}))
+
+    def for_many(self) -> "Density":
+        twin = copy.copy(self)
+        twin._many = True
+        return twin
+
+    def draw_prior(self, key: Array) -> tuple[Parameters, Position]:
+        """From the latent sites' own distributions. With `many`, `key` holds one for each point."""
+        assert self._programs.draw is not None
+        parameters = self._call(self._programs.draw, "key", key)
+        position = self._at(self._programs.unconstrain, parameters)
+        free = jnp.nan_to_num(position.continuous, posinf=_FARTHEST, neginf=-_FARTHEST)
+        return parameters, position._replace(continuous=free)
+
+    def sites(self, parameters: Parameters) -> Parameters:
+        """The latent sites, and the deterministic ones that no row enters."""
+        return parameters | self._at(self._programs.reported, parameters)
+
+    def means(self, parameters: Parameters, arms: Arms) -> Array:
+        return self._for_arms(self._programs.mean, parameters, arms)
+
+    def mean_predictors(self, parameters: Parameters, arms: Arms) -> Predictors:
+        return self._for_arms(self._programs.mean_predictors, parameters, arms)
+
+    def predictors(self, parameters: Parameters, row: Rows) -> tuple[Predictors, Array, Array]:
+        """Those of one row's likelihood, the mean that it observes, and its weight."""
+        at, observed, weight = self._at(self._programs.predictors, parameters, **_named(row))
+        return at, row.mean if self.structure.plain else observed, weight * row.size
+
+    def log_likelihoods(self, parameters: Parameters, rows: Rows) -> Array:
+        """One value a row, and 0 for padding."""
+
+        def of_row(row: Rows) -> Array:
+            summary = jnp.stack([row.size, row.mean, row.squares])
+            summed, each = self._at(
+                self._programs.likelihood, parameters, summary=summary, **_named(row)
             )
-            terms.append(jnp.sum(term if site["scale"] is None else site["scale"] * term))
-    return jnp.stack(terms).sum(), parameters_of(sites)
+            return jnp.where(row.size == 0, 0, sum(summed) + row.size * sum(each))
+
+        return jax.vmap(of_row)(rows)
+
+    def log_likelihood(self, parameters: Parameters, cells: Cells) -> Array:
+        def of_block(rows: Rows) -> Array:
+            return self._apart(self.log_likelihoods, parameters, rows).sum(axis=0)
+
+        return cells.total(of_block)
+
+    def log_prior(self, position: Position, informed: Any = None) -> Array:
+        """`informed` is the power of what the prior has beyond what `draw_prior` follows."""
+        parameters, volume = self._call(self._programs.constrain, "position", position)
+        drawn, whole = (sum(terms) for terms in self._at(self._programs.prior, parameters))
+        if informed is None or not self.structure.informed:
+            return volume + whole
+        return volume + drawn + informed * (whole - drawn)
+
+    def log_information(self, parameters: Parameters) -> Any:
+        """What the prior has beyond what `draw_prior` follows, such as a second observed site."""
+        drawn, whole = (sum(terms) for terms in self._at(self._programs.prior, parameters))
+        return whole - drawn
+
+    def log_density(self, position: Position, cells: Cells, informed: Any = None) -> Array:
+        likelihood = self.log_likelihood(self.parameters(position), cells)
+        return self.log_prior(position, informed) + likelihood
+
+    def with_slope(self, position: Position, cells: Cells, informed: Any = None) -> Any:
+        """The log density, and its gradient in the continuous coordinates."""
+
+        def of(terms: Callable[[Position], Any]) -> tuple[Array, Array]:
+            def both(free: Array) -> Any:
+                values, back = jax.vjp(lambda x: terms(position._replace(continuous=x)), free)
+                return values, back(jax.tree.map(jnp.ones_like, values))[0]
+
+            (each, prior), slope = self._apart(both, position.continuous)
+            return each.sum(axis=0) + prior, slope
+
+        def of_rows(rows: Rows, at: Position) -> Array:
+            return self.log_likelihoods(self.parameters(at), rows)
+
+        if cells.used is None:
+            return of(lambda at: (of_rows(cells.first, at), self.log_prior(at, informed)))
+        prior = of(lambda at: (jnp.zeros(1), self.log_prior(at, informed)))
+        rest = cells.total(lambda rows: of(lambda at: (of_rows(rows, at), jnp.zeros(()))))
+        return jax.tree.map(jnp.add, prior, rest)
+
+    def _apart(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Fused into the sum that follows, the rows' terms would not be vectorised."""
+        return computed_apart(function, *args) if self._many else function(*args)
+
+    def _for_arms(self, program: Any, parameters: Parameters, arms: Arms) -> Any:
+        def of_row(arm: Array, features: Array | None) -> Any:
+            return self._at(program, parameters, arm=arm, features=features)
+
+        return jax.vmap(of_row)(arms.index, arms.features)
+
+    def _at(self, program: Any, parameters: Parameters, **row: Any) -> Any:
+        return self._call(program, "parameters", parameters, **row)
+
+    def _call(self, program: Program, name: str, point: Any, **row: Any) -> Any:
+        def call(point: Any) -> Any:
+            return program(hyper=self._hyper, **{name: point}, **row)
+
+        return jax.vmap(call, -1, -1)(point) if self._many else call(point)
 
 
-def _unflatten(flat: Array, latents: tuple[Latent, ...]) -> tuple[Parameters, Array]:
-    values = {}
-    for latent in latents:
-        values[latent.name], flat = flat[: latent.size].reshape(latent.shape), flat[latent.size :]
-    return values, flat
+def _named(row: Rows) -> dict[str, Any]:
+    return {"arm": row.arm, "features": row.features, "reward": row.mean}

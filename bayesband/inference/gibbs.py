@@ -1,6 +1,6 @@
 """Gibbs sampling, for a model that supplies its own sweep."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +9,17 @@ from jax import Array
 from bayesband.abilities import ModelAbility
 from bayesband.arms import Arms
 from bayesband.checks import Key, as_key
-from bayesband.frozen import static
-from bayesband.inference.health import split_r_hat
-from bayesband.inference.sampled import Fit
+from bayesband.frozen import derived, static
+from bayesband.inference.density import Density
+from bayesband.inference.engine import room_for
+from bayesband.inference.pooling import pooled
+from bayesband.inference.reading.latents import origin
+from bayesband.inference.reading.sites import NUMPYRO_LOCK, Parameters
+from bayesband.inference.sampled import CELLS_AT_ONCE, Fit
 from bayesband.inference.sampler import Sampler
-from bayesband.inference.structure import Structure
-from bayesband.inference.trace import Parameters
 from bayesband.numerics.weighted import reach_of
-from bayesband.row_buffer import RowBuffer
+from bayesband.packing import code_digest
+from bayesband.row_buffer import Rows
 
 _DRAWS, _COLLAPSED_DRAWS = 250, 16
 
@@ -42,12 +45,14 @@ class Gibbs(Sampler):
     """
 
     num_draws: Any = static(default=None)
+    sweep_digest: Any = derived()
 
     def __post_init__(self) -> None:
         collapsed = ModelAbility.collapsed_prior.of(self.model) is not None
         if self.num_draws is None:
             self._set(num_draws=_COLLAPSED_DRAWS if collapsed else _DRAWS)
         super().__post_init__()
+        self._set(sweep_digest=None)
         if not (collapsed or self._sweep):
             raise ValueError(
                 "Gibbs's model has no sweep(key, parameters, played, reward, count). "
@@ -60,17 +65,35 @@ class Gibbs(Sampler):
             return self.model.collapsed_prior(as_key(key), arms, *sizes)
         return super().prior(key, arms, capacity)
 
+    def for_arms(self, arms: Arms) -> Self:
+        return self if ModelAbility.collapsed_prior.of(self.model) else super().for_arms(arms)
+
+    def _fit_for(self, arms: Arms) -> Self:
+        """The sweep is the user's code too, so it joins the digest."""
+        density = Density(self.structure, self.model)
+        examples = jax.eval_shape(
+            lambda: (density.parameters(origin(self.structure.latents)), room_for(arms, 0).rows)
+        )
+
+        def sweep(key: Array, model: Any, parameters: Parameters, rows: Rows) -> Any:
+            played = Arms(rows.arm, arms.num_arms, rows.features)
+            return self._replace(model=model)._sweep(key, parameters, played, rows.mean, rows.size)
+
+        with NUMPYRO_LOCK:
+            digest = code_digest(sweep, jax.random.key(0), self.model, *examples)
+        return self._replace(sweep_digest=digest)
+
     @property
     def _sweep(self) -> Any:
         # A plain function was wrapped to make it a pytree.
         sweep = ModelAbility.sweep.of
         return sweep(self.model) or sweep(getattr(self.model, "func", None))
 
-    def _start(self, key: Array, structure: Structure, draws: Parameters) -> Parameters:
+    def _start(self, key: Array, draws: Parameters) -> Parameters:
         return draws
 
-    def _run(self, key: Array, structure: Structure, chains: Parameters, rows: RowBuffer) -> Fit:
-        played, reward = rows.played(structure.num_arms), rows.observations.mean
+    def _run(self, key: Array, chains: Parameters, rows: Rows) -> Fit:
+        played, reward = Arms(rows.arm, self.structure.num_arms, rows.features), rows.mean
 
         def sweep(before: Parameters, key: Array) -> tuple[Parameters, Parameters]:
             after = self._sweep(key, dict(before), played, reward, rows.size)
@@ -83,8 +106,7 @@ class Gibbs(Sampler):
         keys = jax.random.split(key, (self.num_chains, self.num_warmup + self.num_draws))
         last, steps = jax.vmap(lambda start, keys: jax.lax.scan(sweep, start, keys))(chains, keys)
         draws = {name: values[:, self.num_warmup :] for name, values in steps.items()}
-        flat = [values.reshape(self.num_chains, self.num_draws, -1) for values in draws.values()]
         size = self.num_chains * self.num_draws
         points = {name: values.reshape(size, *values.shape[2:]) for name, values in draws.items()}
-        r_hat = split_r_hat(jnp.concatenate(flat, axis=-1, dtype=float))
+        r_hat = self._r_hat(points, pooled(self.structure, rows, CELLS_AT_ONCE))
         return Fit(last, points, jnp.zeros(size), jnp.full((), reach_of(size), float), {}, r_hat)

@@ -1,8 +1,10 @@
-"""Whether a sampler's draws can be trusted, and telling the user when they cannot."""
+"""Whether Markov chains can be trusted, and telling the user when any engine cannot be."""
 
 import warnings
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,7 +17,7 @@ _DIVERGENT_SHARE_OF_A_GAME = 0.01
 _FOR_DIVERGENCES = "Raise target_accept_prob, or write the model in non-centred form."
 _FOR_STUCK_CHAINS = (
     "Raise num_warmup and num_draws, rescale the data, or tighten the priors. "
-    "The posterior may have several modes."
+    "If the posterior has several modes, try SMC."
 )
 
 
@@ -27,7 +29,7 @@ class Health(NamedTuple):
         draws: how many draws it kept.
         divergences: how many of those followed a divergent trajectory.
         stuck: how many fits ended with chains that disagreed or did not move.
-        r_hat: the worst R-hat of the latest fit.
+        r_hat: the worst R-hat of the mean rewards, in the latest fit.
     """
 
     draws: Array
@@ -51,6 +53,20 @@ class Health(NamedTuple):
         """Whether chains stuck, or more than 1% of the draws diverged."""
         return (self.stuck > 0) | (self.divergences > _DIVERGENT_SHARE_OF_A_GAME * self.draws)
 
+    def doubts_since(self, before: "Health") -> Iterator[str]:
+        if self.divergences > before.divergences:
+            yield (
+                f"{self.divergences - before.divergences:.0f} of {self.draws - before.draws:.0f} "
+                f"draws diverged, so the posterior may be biased. {_FOR_DIVERGENCES}"
+            )
+        if self.stuck > before.stuck:
+            yield f"The chains did not mix: R-hat is {self.r_hat:.2f}. {_FOR_STUCK_CHAINS}"
+
+    def trouble(self) -> tuple[str, str]:
+        """What went wrong in the troubled runs, and the remedy."""
+        stuck = np.any(np.asarray(self.stuck) > 0)
+        return "The chains stuck or diverged", _FOR_STUCK_CHAINS if stuck else _FOR_DIVERGENCES
+
 
 def split_r_hat(draws: Array) -> Array:
     """The worst split R-hat of `draws[chain, draw, quantity]`. NumPyro's own cannot be traced."""
@@ -69,29 +85,20 @@ def has_mixed(r_hat: Array, num_draws: Array | int) -> Array:
     return r_hat < 1.05 + 10 / num_draws
 
 
-def warn_about_fit(before: Health, after: Health) -> None:
-    if is_traced(after):
-        return
-    if after.divergences > before.divergences:
-        warnings.warn(
-            f"{after.divergences - before.divergences:.0f} of {after.draws - before.draws:.0f} "
-            f"draws diverged, so the posterior may be biased. {_FOR_DIVERGENCES}",
-            stacklevel=4,
-        )
-    if after.stuck > before.stuck:
-        warnings.warn(
-            f"The chains did not mix: R-hat is {after.r_hat:.2f}. {_FOR_STUCK_CHAINS}", stacklevel=4
-        )
+def warn_about_fit(before: Any, after: Any) -> None:
+    """Any engine's health has `troubled`, `doubts_since` and `trouble`."""
+    if not is_traced(after):
+        for doubt in jax.device_get(after).doubts_since(jax.device_get(before)):
+            warnings.warn(doubt, stacklevel=5)
 
 
-def warn_about_runs(health: Health) -> None:
+def warn_about_runs(health: Any) -> None:
     """`health` has a leading axis of runs."""
     runs = np.flatnonzero(health.troubled)
     if len(runs):
-        stuck = np.any(np.asarray(health.stuck) > 0)
+        what, remedy = health.trouble()
         warnings.warn(
-            f"The chains stuck or diverged in {len(runs)} of {len(health.stuck)} runs, first in "
-            f"{runs[:10].tolist()}; see Result.health. "
-            + (_FOR_STUCK_CHAINS if stuck else _FOR_DIVERGENCES),
+            f"{what} in {len(runs)} of {len(health.troubled)} runs, first in "
+            f"{runs[:10].tolist()}; see Result.health. {remedy}",
             stacklevel=3,
         )

@@ -13,16 +13,16 @@ from numpyro import infer
 
 from bayesband.checks import OPEN_PROBABILITY, as_size
 from bayesband.frozen import Setting, setting, static
-from bayesband.inference.density import Position, evaluate
-from bayesband.inference.health import split_r_hat
-from bayesband.inference.sampled import Fit
+from bayesband.inference.density import Density
+from bayesband.inference.pooling import pooled
+from bayesband.inference.reading.latents import Position
+from bayesband.inference.reading.sites import Parameters
+from bayesband.inference.sampled import CELLS_AT_ONCE, Fit
 from bayesband.inference.sampler import Sampler
-from bayesband.inference.structure import Structure
-from bayesband.inference.trace import Parameters
 from bayesband.numerics.arrays import row_dot
 from bayesband.numerics.triangular import factorise
 from bayesband.numerics.weighted import best_stretch
-from bayesband.row_buffer import RowBuffer
+from bayesband.row_buffer import Rows
 from bayesband.saved_names import saved_as
 
 _DRAWS_PER_CORRELATED_SITE = 20
@@ -76,8 +76,8 @@ class NUTS(Sampler):
         super().__post_init__()
         self._set(max_tree_depth=as_size(self._name("max_tree_depth"), self.max_tree_depth))
 
-    def _start(self, key: Array, structure: Structure, draws: Parameters) -> _Chains:
-        size = _num_coordinates(structure)
+    def _start(self, key: Array, draws: Parameters) -> _Chains:
+        structure, size = self.structure, self.structure.num_coordinates
         # As in NumPyro and Stan. A draw from a vague prior can be far harder to start from.
         continuous = jax.random.uniform(key, (self.num_chains, size), minval=-2, maxval=2)
         discrete = {s.name: draws[s.name] - s.values.start for s in structure.discrete if s.values}
@@ -87,10 +87,20 @@ class NUTS(Sampler):
             Position(continuous, discrete), jnp.ones(self.num_chains), jnp.ones(size), root
         )
 
-    def _run(self, key: Array, structure: Structure, chains: _Chains, rows: RowBuffer) -> Fit:
-        def density(position: Position) -> tuple[Array, Parameters]:
-            played = rows.played(structure.num_arms)
-            return evaluate(self.model, structure, played, rows.observations, position)
+    def _run(self, key: Array, chains: _Chains, rows: Rows) -> Fit:
+        density = Density(self.structure, self.model)
+        cells = pooled(self.structure, rows, CELLS_AT_ONCE)
+
+        def log_density(position: Position) -> Array:
+            if cells.used is None:
+                return density.log_density(position, cells)
+            # The sum over blocks yields its own gradient, which this hands to NumPyro's.
+            fixed = jax.lax.stop_gradient(position)
+            value, slope = density.with_slope(fixed, cells)
+            return value + row_dot(slope, position.continuous - fixed.continuous)
+
+        def evaluate(position: Position) -> tuple[Array, Parameters]:
+            return density.log_density(position, cells), density.parameters(position)
 
         def run_chain(key: Array, start: Position, step_size: Array) -> tuple[Position, Any]:
             def place(move: Position) -> Position:
@@ -100,34 +110,34 @@ class NUTS(Sampler):
 
             origin = Position(jnp.zeros_like(start.continuous), start.discrete)
             moves, statistics = self._draw_chain(
-                key, structure, lambda move: density(place(move))[0], origin, step_size
+                key, lambda move: log_density(place(move)), origin, step_size
             )
             return jax.vmap(place)(moves), statistics
 
         keys = jax.random.split(key, self.num_chains)
         draws, statistics = jax.vmap(run_chain)(keys, chains.position, chains.step_size)
-        pooled = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), draws)
-        stretch, reach = self._stretch(structure)
-        points, log_weights = _with_stretched_copy(density, pooled, stretch)
+        together = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), draws)
+        stretch, reach = self._stretch()
+        points, log_weights = _with_stretched_copy(evaluate, together, stretch)
 
         moved = (statistics["acceptance_rate"].mean(axis=1) > 0.05).all()
         following = _Chains(
             jax.tree.map(lambda x: x[:, -1], draws),
             jnp.clip(statistics["step_size"][:, -1], 0.01, 2),
-            *_shape_of(pooled.continuous, chains),
+            *_shape_of(together.continuous, chains),
         )
-        r_hat = jnp.where(moved, split_r_hat(draws.continuous), jnp.inf)
+        r_hat = jnp.where(moved, self._r_hat(points, cells), jnp.inf)
         return Fit(following, points, log_weights, jnp.full((), reach, float), statistics, r_hat)
 
     def _draw_chain(
         self,
         key: Array,
-        structure: Structure,
         log_density: Callable[[Position], Array],
         start: Position,
         step_size: Array,
     ) -> tuple[Position, dict[str, Array]]:
         """One chain's draws. A new kernel is made, since a cached gradient would be of old data."""
+        structure = self.structure
         options = {
             "step_size": step_size,
             "target_accept_prob": self.target_accept_prob,
@@ -170,20 +180,16 @@ class NUTS(Sampler):
         _, steps = jax.lax.scan(step, state, length=self.num_warmup + self.num_draws)
         return jax.tree.map(lambda x: x[self.num_warmup :], steps)
 
-    def _stretch(self, structure: Structure) -> tuple[float, float]:
-        return best_stretch(self.num_chains * self.num_draws, _num_coordinates(structure))
+    def _stretch(self) -> tuple[float, float]:
+        return best_stretch(self.num_chains * self.num_draws, self.structure.num_coordinates)
 
-    def _num_points(self, structure: Structure) -> int:
-        return self.num_chains * self.num_draws * (1 if self._stretch(structure)[0] == 1 else 2)
+    def _num_points(self) -> int:
+        return self.num_chains * self.num_draws * (1 if self._stretch()[0] == 1 else 2)
 
     def _blank_statistics(self) -> dict[str, Array]:
         zeros = jnp.zeros((self.num_chains, self.num_draws))
         floats = dict.fromkeys(["acceptance_rate", "step_size", "energy", "lp"], zeros)
         return {"diverging": zeros.astype(bool), "n_steps": zeros.astype(int), **floats}
-
-
-def _num_coordinates(structure: Structure) -> int:
-    return max(1, sum(site.size for site in structure.continuous))
 
 
 def _shape_of(draws: Array, before: _Chains) -> tuple[Array, Array | None]:

@@ -8,26 +8,21 @@ from jax import Array
 
 from bayesband.arms import Arms
 from bayesband.checks import Key, as_key, as_size
-from bayesband.frozen import Frozen, as_pytree_function, static
-from bayesband.inference.health import Health
+from bayesband.frozen import static
+from bayesband.inference.density import Density
+from bayesband.inference.engine import Engine, room_for
+from bayesband.inference.health import Health, split_r_hat, warn_about_fit
+from bayesband.inference.pooling import Cells, watched_arms
+from bayesband.inference.reading.latents import origin
+from bayesband.inference.reading.sites import Parameters
 from bayesband.inference.sampled import Fit, SampledPosterior
-from bayesband.inference.structure import Structure, feasible_parameters, inspect_model
-from bayesband.inference.trace import (
-    Parameters,
-    parameters_of,
-    require_model,
-    run_model,
-)
-from bayesband.numerics.weighted import (
-    reach_of,
-)
-from bayesband.row_buffer import RowBuffer
+from bayesband.numerics.weighted import reach_of
+from bayesband.row_buffer import Rows
 
 
-class Sampler(Frozen):
-    """An inference that draws from a NumPyro model. A subclass runs the chains."""
+class Sampler(Engine):
+    """An engine that runs Markov chains."""
 
-    model: Any
     num_chains: int = static(default=4)
     num_draws: int = static(default=250)
     num_warmup: int = static(default=150)
@@ -37,52 +32,56 @@ class Sampler(Frozen):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_model(self._name("model"), self.model)
-        self._set(model=as_pytree_function(self.model))
         least = {"num_chains": 1, "num_draws": 4, "num_warmup": 1, "refit_every": 1}
         self._set(**{n: as_size(self._name(n), getattr(self, n), least=least[n]) for n in least})
 
     def prior(self, key: Key, arms: Arms, capacity: int) -> Any:
         """The posterior before any data, with room for `capacity` rows."""
-        structure = inspect_model(self.model, arms)
-        # Logs of about one length share a compiled sampler.
-        capacity = max(32, as_size("capacity", capacity, least=0))
-        rows = RowBuffer.empty(arms, capacity + -capacity % 2 ** (capacity.bit_length() - 3))
-        fit = _fit_of_prior(self, as_key(key), rows, structure)
+        engine, key = self.for_arms(arms), as_key(key)
+        fit, rows = engine._fit_of_prior(key), room_for(arms, capacity)
         zero, one = jnp.zeros((), int), jnp.ones((), int)
-        return SampledPosterior(
-            self, structure, rows, fit, fit.log_weights, zero, one, jnp.ones(()), Health.unused()
+        prior = SampledPosterior(
+            engine, rows, Health.unused(), fit.log_weights, fit, zero, one, jnp.ones(())
         )
+        if not (engine.structure.informed and engine.structure.proper):
+            return prior
+        informed = prior._replace(fitted=-one).refitted(jax.random.fold_in(key, 1), True)
+        warn_about_fit(prior.health, informed.health)
+        return informed
 
-    def _start(self, key: Array, structure: Structure, draws: Parameters) -> Any:
+    def _start(self, key: Array, draws: Parameters) -> Any:
         """The chains before their first pass. `draws` are from the prior, one for each chain."""
         raise NotImplementedError
 
-    def _run(self, key: Array, structure: Structure, chains: Any, rows: RowBuffer) -> Fit:
+    def _run(self, key: Array, chains: Any, rows: Rows) -> Fit:
         raise NotImplementedError
 
-    def _num_points(self, structure: Structure) -> int:
+    def _num_points(self) -> int:
         return self.num_chains * self.num_draws
 
     def _blank_statistics(self) -> dict[str, Array]:
         return {}
 
+    def _r_hat(self, points: Parameters, cells: Cells) -> Array:
+        """That of the mean rewards, since chains may well differ in what no policy reads."""
+        size, arms = self.num_chains * self.num_draws, watched_arms(self.structure, cells)
+        draws = {name: jnp.moveaxis(values[:size], 0, -1) for name, values in points.items()}
+        means = Density(self.structure, self.model, many=True).means(draws, arms)
+        return split_r_hat(means.T.reshape(self.num_chains, self.num_draws, -1))
 
-@jax.jit(static_argnames="structure")
-def _fit_of_prior(sampler: Sampler, key: Array, rows: RowBuffer, structure: Structure) -> Fit:
-    arms, size = rows.played(structure.num_arms).take(0), sampler._num_points(structure)
+    @jax.jit
+    def _fit_of_prior(self, key: Array) -> Fit:
+        density, size = Density(self.structure, self.model), self._num_points()
 
-    def draw(key: Array) -> Parameters:
-        if not structure.proper:
-            return feasible_parameters(sampler.model, arms)
-        return parameters_of(run_model(key, sampler.model, arms, {}, reward=False))
+        def draw(key: Array) -> Parameters:
+            if self.structure.proper:
+                return density.draw_prior(key)[0]
+            return density.parameters(origin(self.structure.latents))
 
-    start_key, draw_key = jax.random.split(key)
-    points = jax.vmap(draw)(jax.random.split(draw_key, size))
-    discrete = {latent.name for latent in structure.discrete}
-    points = {name: x.astype(int if name in discrete else float) for name, x in points.items()}
-    chains = sampler._start(
-        start_key, structure, {n: x[: sampler.num_chains] for n, x in points.items()}
-    )
-    reach = jnp.full((), reach_of(size), float)
-    return Fit(chains, points, jnp.zeros(size), reach, sampler._blank_statistics(), jnp.ones(()))
+        start_key, draw_key = jax.random.split(key)
+        points = jax.vmap(draw)(jax.random.split(draw_key, size))
+        discrete = {latent.name for latent in self.structure.discrete}
+        points = {name: x.astype(int if name in discrete else float) for name, x in points.items()}
+        chains = self._start(start_key, {n: x[: self.num_chains] for n, x in points.items()})
+        reach = jnp.full((), reach_of(size), float)
+        return Fit(chains, points, jnp.zeros(size), reach, self._blank_statistics(), jnp.ones(()))

@@ -1,19 +1,18 @@
 """Rewards linear in the features, with normal noise and a normal prior."""
 
-from contextlib import nullcontext
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from bayesband.arms import Arms, carried_over, features_of, regression_rows
+from bayesband.arms import Arms, carried_over, regression_rows
 from bayesband.checks import OPEN_PROBABILITY, POSITIVE, Key, as_key, as_size
 from bayesband.frozen import Frozen, Setting, as_setting, setting, static
-from bayesband.numerics.arrays import as_float, row_dot
+from bayesband.models.coefficients import Coefficients
+from bayesband.numerics.arrays import row_dot
 from bayesband.numerics.quantiles import normal_upper_quantile
 from bayesband.numerics.ridge import Ridge
 from bayesband.numerics.sums import CompensatedSum
@@ -21,7 +20,7 @@ from bayesband.observations import read_factor, read_observations
 from bayesband.saved_names import saved_as
 
 
-class GaussianLinear(Frozen):
+class GaussianLinear(Coefficients, Frozen):
     """theta ~ N(0, prior_scale²), reward ~ N(features·theta, noise_scale²).
 
     An update costs O(d²) for d features, however many came before. There is no intercept: add a
@@ -44,17 +43,9 @@ class GaussianLinear(Frozen):
     per_arm: bool = static(default=False)
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
-        scale = self._theta_scale(arms)
-        axes = numpyro.plate("arm", arms.num_arms, dim=-2) if self.per_arm else nullcontext()
-        with axes, numpyro.plate("feature", scale.shape[-1], dim=-1):
-            theta = numpyro.sample("theta", dist.Normal(0, scale))
-        means = row_dot(features_of(arms, self), theta[arms.index] if self.per_arm else theta)
+        means = self._predictions(arms)
         with numpyro.plate("row", len(arms.index)):
             numpyro.sample("reward", dist.Normal(means, self.noise_scale), obs=reward)
-
-    @property
-    def shares_one_theta(self) -> bool:
-        return not self.per_arm
 
     def prior(self, key: Key, arms: Arms, capacity: int | None = None) -> "LinearPosterior":
         """The posterior before any data. It needs no room, so `capacity` is ignored."""
@@ -63,17 +54,6 @@ class GaussianLinear(Frozen):
         root_penalty = jnp.broadcast_to(1 / scale, (arms.num_arms, size))
         ridge = Ridge.empty(root_penalty, num_shared=0 if self.per_arm else size)
         return LinearPosterior(self, ridge, CompensatedSum.of(0.0))
-
-    def _theta_scale(self, arms: Arms) -> Array:
-        size = features_of(arms, self).shape[1]
-        shape = (arms.num_arms, size) if self.per_arm else (size,)
-        allowed = [(), (size,), *([shape, (arms.num_arms, 1)] if self.per_arm else [])]
-        if np.shape(self.prior_scale) not in allowed:
-            raise ValueError(
-                f"{self._name('prior_scale')} has shape {np.shape(self.prior_scale)}, but theta "
-                f"has shape {shape}. Give it one of the shapes {allowed}."
-            )
-        return jnp.broadcast_to(as_float(self.prior_scale), shape)
 
 
 @saved_as("model", "ridge", "count")

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import custom_vmap
 
 State = TypeVar("State")
 
@@ -27,6 +28,30 @@ def fold_rows(step: Callable[[State, Any], State], state: State, rows: Any) -> S
 def row_dot(rows: Array, coefficients: Array) -> Array:
     """Dot products along the last axis. A GPU's default precision would keep three digits."""
     return jnp.linalg.vecdot(rows, coefficients, precision="highest")
+
+
+def product(left: Array, right: Array) -> Array:
+    """`left @ right`, in full precision on a GPU too."""
+    return jnp.matmul(left, right, precision="highest")
+
+
+def only_if(wanted: Array, step: Callable[[State], State], state: State) -> State:
+    """`step(state)` or `state`. Under `vmap` a `cond` always runs it; this, only if any want it."""
+
+    def where_wanted(state: State) -> State:
+        return jax.tree.map(lambda new, old: jnp.where(wanted, new, old), step(state), state)
+
+    return jax.lax.cond(_in_any_lane(wanted), where_wanted, lambda state: state, state)
+
+
+@custom_vmap
+def _in_any_lane(flags: Array) -> Array:
+    return flags.any()
+
+
+@_in_any_lane.def_vmap
+def _(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _in_any_lane(flags), False
 
 
 def bisect(too_low: Callable[[Array], Array], low: Array, high: Array, halvings: int) -> Array:

@@ -56,6 +56,8 @@ def computed_apart(function: Callable[..., Any], *args: Array) -> Any:
     reduction. It does so across `optimization_barrier`, but not across a branch.
     """
 
+    function = jax.jit(function)  # traced once
+
     def behind_a_branch(*args: Array) -> Any:
         shapes = jax.eval_shape(function, *args)
 

@@ -49,18 +49,8 @@ def weighted_upper_quantile(
     z = -ndtri(tail)
     side, z = jnp.where(z < 0, -1.0, 1.0), jnp.abs(z)
     values = jnp.where(weights > 0, side * values, 0)
-    centre = row_dot(values, weights)
-    deviation = row_dot(jnp.abs(values - centre[:, None]), weights)
     anchors = jnp.stack([0, reach / 2, jnp.minimum(z, reach)])
-
-    def place(u: Array) -> Array:
-        return centre + deviation * jnp.sinh(u)
-
-    def too_low(u: Array) -> Array:
-        return jnp.where(values > place(u)[..., None], weights, 0).sum(-1) > ndtr(-anchors)[:, None]
-
-    edge = jnp.full((3, len(values)), _SEARCH_RANGE)
-    median, middle, last = place(bisect(too_low, -edge, edge, _HALVINGS))
+    median, middle, last = weighted_levels(values, weights, ndtr(-anchors))
 
     bend = jnp.maximum(2 * (last - 2 * middle + median) / reach**2, 0)
     slope = 2 * (last - middle) / reach + bend * reach / 2
@@ -69,6 +59,21 @@ def weighted_upper_quantile(
     room = jnp.maximum(jnp.where(side > 0, high, -low) - last, 1e-30)
     excess = jnp.where(jnp.isfinite(room), room * jnp.tanh(excess / room), excess)
     return jnp.clip(side * (last + excess), low, high)
+
+
+def weighted_levels(values: Array, weights: Array, tails: Array) -> Array:
+    """For each tail and each row of `values`, the quantile. Halving is faster than sorting."""
+    centre = row_dot(values, weights)
+    deviation = row_dot(jnp.abs(values - centre[:, None]), weights)
+
+    def place(u: Array) -> Array:
+        return centre + deviation * jnp.sinh(u)
+
+    def too_low(u: Array) -> Array:
+        return jnp.where(values > place(u)[..., None], weights, 0).sum(-1) > tails[:, None]
+
+    edge = jnp.full((len(tails), len(values)), _SEARCH_RANGE)
+    return place(bisect(too_low, -edge, edge, _HALVINGS))
 
 
 def normalised(log_weights: Array) -> Array:
@@ -80,3 +85,8 @@ def normalised(log_weights: Array) -> Array:
 def effective_count(log_weights: Array) -> Array:
     """Kish's effective sample size."""
     return 1 / jnp.square(jax.nn.softmax(log_weights)).sum()
+
+
+def or_impossible(log_likelihood: Array) -> Array:
+    """A point at which a model overflows, or is undefined, has no weight."""
+    return jnp.where(jnp.isfinite(log_likelihood), log_likelihood, -jnp.inf)

@@ -15,8 +15,8 @@ from bayesband.checks import FINITE, Key, as_key, as_numbers, as_size, warn_if_b
 from bayesband.inference.health import warn_about_runs
 from bayesband.numerics.arrays import as_float
 from bayesband.offline.estimators import estimate_from, read_rewards
-from bayesband.packing import pack, require_static_sizes, unpack
-from bayesband.play import learn, make_move, rehearse
+from bayesband.packing import unpack
+from bayesband.play import learn, make_move, packed_policy
 from bayesband.protocols import Policy, require_policy
 
 # How often a log that really is uniform is refused.
@@ -80,14 +80,14 @@ def replay(
         horizon = min(math.ceil(expected + 5 * math.sqrt(expected)), len(reward))
     horizon = as_size("horizon", horizon)
     policy, first = prepared(policy, horizon), _offer(arms, None if context is None else context[0])
-    require_static_sizes(policy, lambda policy: rehearse(policy, first, horizon))
+    packed = packed_policy(policy, first, horizon)
 
     start_key, play_key = jax.random.split(as_key(key))
     state = policy.init(start_key, first, horizon)
     accepted_rewards(policy, state).require("reward", reward)
     warn_if_blurred("The rewards", reward)
     log = jnp.asarray(logged), as_float(reward), context
-    state, kept, failed = _play(play_key, pack(policy), state, arms, log, horizon)
+    state, kept, failed = _play(play_key, packed, state, arms, log, horizon)
 
     if np.any(failed):
         raise ValueError(

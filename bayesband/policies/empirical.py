@@ -71,8 +71,12 @@ class IndexRule(EmpiricalPolicy):
 
     @jax.jit
     def _scores_by_arm(self, state: EmpiricalState) -> Array:
-        return jnp.where(state.moments.size > 0, self._index(state), jnp.inf)
+        return untried_first(state, self._index(state))
 
     def _index(self, state: EmpiricalState) -> Array:
         """One value an arm. Its value for an untried arm is ignored."""
         raise NotImplementedError
+
+
+def untried_first(state: EmpiricalState, index: Array) -> Array:
+    return jnp.where(state.moments.size > 0, index, jnp.inf)

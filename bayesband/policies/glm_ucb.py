@@ -16,7 +16,7 @@ from bayesband.observations import read_factor, read_observations
 from bayesband.policies.families import FAMILY_SUPPORTS
 from bayesband.policies.horizon import capacity_for
 from bayesband.policies.linear import PENALTY, empty_ridge
-from bayesband.row_buffer import RowBuffer
+from bayesband.row_buffer import RowBuffer, Rows
 from bayesband.saved_names import saved_as
 
 
@@ -88,7 +88,7 @@ class GLMUCB(Frozen):
     ) -> GLMState:
         new = read_observations(self, played, reward, count, variance)
         arm, features = regression_rows(played, self, state.design)
-        rows = state.rows.append(new, features)
+        rows = state.rows.append(Rows.of(new, features))
         theta = self._refit(state.theta, rows, arm[0] if len(arm) == 1 else None)
         return GLMState(theta, state.design.add(arm, features, new.size, new.total), rows)
 
@@ -102,7 +102,10 @@ class GLMUCB(Frozen):
 
     @jax.jit
     def _refit(self, theta: Array, rows: RowBuffer, only_arm: Array | None) -> Array:
-        columns, capacity = (jnp.asarray(rows.features), rows.size, rows.total), len(rows.size)
+        columns, capacity = (
+            (jnp.asarray(rows.features), rows.size, rows.size * rows.mean),
+            len(rows.size),
+        )
 
         def fit_arm(arm: Array) -> Array:
             # Packing an arm's rows together makes equal arms round alike, and so tie.

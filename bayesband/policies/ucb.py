@@ -6,10 +6,11 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from bayesband.checks import NON_NEGATIVE
+from bayesband.arms import Arms, per_row
+from bayesband.checks import NON_NEGATIVE, Key
 from bayesband.frozen import Setting, setting, static
 from bayesband.numerics.arrays import as_float
-from bayesband.policies.empirical import EmpiricalState, IndexRule
+from bayesband.policies.empirical import EmpiricalState, IndexRule, untried_first
 
 
 class UCB1(IndexRule):
@@ -119,6 +120,10 @@ class IndexPolicy(IndexRule):
                 f"IndexPolicy's index is {self.index!r}, but must be a function of "
                 "(count, mean, variance, t)."
             )
+
+    def scores(self, key: Key, state: EmpiricalState, arms: Arms) -> Array:
+        # Not through compiled code, which would miss a change in a global that `index` reads.
+        return per_row(untried_first(state, self._index(state)), arms)
 
     def _index(self, state: EmpiricalState) -> Array:
         moments = state.moments

@@ -14,13 +14,13 @@ from jax.sharding import Mesh
 from tqdm.auto import tqdm
 
 from bayesband.abilities import accepted_rewards
-from bayesband.packing import pack, require_static_sizes, unpack
+from bayesband.packing import unpack
 from bayesband.simulation.devices import local_copy, on_cpu, sharded
 from bayesband.simulation.faults import raise_first
 from bayesband.simulation.game import Game, Run
 from bayesband.simulation.pacing import Pacer, report_round
 from bayesband.simulation.plan import Plan, checked_footprint, plan_for
-from bayesband.simulation.runs import Outcome, play_runs
+from bayesband.simulation.runs import Outcome, play_runs, plays_alone
 
 _SECONDS_BEFORE_BAR = 2.0
 # Where every core has a chunk of its own, a kernel that is split among cores only waits for them.
@@ -47,8 +47,7 @@ def play_in_chunks(
     progress: bool | None,
 ) -> Outcome:
     """Play `num_runs` runs, and raise at the first fault."""
-    require_static_sizes(game, Game.rehearse)
-    horizon, packed = game.schedule.horizon, pack(game)
+    horizon, packed = game.schedule.horizon, game.packed()
     run = _start.eval_shape(key, packed)
     footprint = checked_footprint(run, num_runs, len(checkpoints), horizon * record)
     shared = key, packed, checkpoints, np.int32(num_runs)
@@ -58,8 +57,8 @@ def play_in_chunks(
     size, threads = plan = plan_for(footprint._replace(scratch=scratch), num_runs, mesh)
     if plan != first_plan:
         compiled, _, calls_lapack = _compile(shared, plan, record, mesh)
-    if calls_lapack:
-        threads = 1  # A user's code calls LAPACK, which can deadlock: see numerics.triangular.
+    if calls_lapack and not plays_alone(game.policy, run.state):
+        threads = 1  # LAPACK on a batch can deadlock: see numerics.triangular.
 
     bar = _progress_bar(game, num_runs, mesh, progress)
     pacer, results, x64 = Pacer(horizon, bar.update), _Results(num_runs), jax.enable_x64.value
@@ -109,7 +108,9 @@ def _play_chunk(
     mesh: Mesh | None,
 ) -> Outcome:
     def play(places: Array) -> Outcome:
-        report = functools.partial(report_round, ticket, places[0], (places < num_runs).sum())
+        def report(some: Array, t: Array) -> Array:
+            return report_round(ticket, places[some[0]], (places[some] < num_runs).sum(), t)
+
         # Padding repeats the last run, so it can meet no fault of its own.
         numbers = jnp.minimum(places, num_runs - 1)
         return play_runs(key, numbers, unpack(game), checkpoints, record, on_cpu(mesh), report)

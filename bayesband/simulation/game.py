@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesband.abilities import PolicyAbility, accepted_rewards, has_smooth_scores
-from bayesband.arms import per_row
+from bayesband.arms import Arms, per_row
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.layout import batch_last
 from bayesband.numerics.sums import CompensatedSum
-from bayesband.play import Feedback, learn, make_move
+from bayesband.packing import pack, unpack
+from bayesband.play import Feedback, learn, make_move, packed_policy
 from bayesband.protocols import Environment, Policy, Round
 from bayesband.simulation.delays import Schedule
 from bayesband.simulation.faults import Fault
@@ -94,9 +95,17 @@ class Game(NamedTuple):
         key = _round_keys(run.streams, self.schedule.horizon + 1).update
         return self.schedule.flush(partial(learn, self.policy, key), run.state, run.waiting)
 
-    def rehearse(self) -> Run:
-        """A first round, to be traced for what the game does."""
-        return self.play_round(self.start(jax.random.key(0)), jnp.int32(1))
+    def packed(self) -> "Game":
+        """As an argument for compiled code, which calls `unpack` on it."""
+        horizon = self.schedule.horizon
+
+        def first_round(env: Environment) -> Any:
+            key = jax.random.key(0)
+            return self._replace(env=env)._step(key, env.init(key, horizon), jnp.int32(1))
+
+        env = pack(self.env, first_round)
+        arms = _first_arms.eval_shape(env, horizon)
+        return Game(packed_policy(self.policy, arms, horizon), env, self.schedule)
 
     def _step(self, key: Array, state: Any, t: Array) -> tuple[Any, Round]:
         state, offer = self.env.step(key, state, t)
@@ -108,6 +117,12 @@ class Game(NamedTuple):
                 "needs one mean and one reward for each row, and a single best."
             )
         return state, Round(offer.arms, means, rewards, best)
+
+
+@jax.jit(static_argnames="horizon")
+def _first_arms(packed_env: Any, horizon: int) -> Arms:
+    env, key = unpack(packed_env), jax.random.key(0)
+    return env.step(key, env.init(key, horizon), jnp.int32(1))[1].arms
 
 
 @batch_last

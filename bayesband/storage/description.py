@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesband import built_ins
+from bayesband.inference.reading.hyper_parameters import BoundModel
 from bayesband.models.normal_gamma import ReferenceNormalGamma
 
 
@@ -24,8 +25,11 @@ def describe(value: Any) -> Any:
     kind = type(value).__name__
     if known_classes().get(kind) is not type(value):
         # A plain function was wrapped to make it a pytree.
-        return {"own": getattr(getattr(value, "func", value), "__name__", kind)}
-    fields = dataclasses.fields(value)
+        own = {"own": getattr(getattr(value, "func", value), "__name__", kind)}
+        return (
+            own | {"settings": _hyper_parameters(value)} if isinstance(value, BoundModel) else own
+        )
+    fields = [field for field in dataclasses.fields(value) if field.init]
     return {"class": kind, "settings": {f.name: describe(getattr(value, f.name)) for f in fields}}
 
 
@@ -49,10 +53,17 @@ def difference(saved: Any, given: Any, where: str = "the policy") -> str | None:
     """The first way in which two descriptions differ. Own code may have any name."""
     if isinstance(saved, dict) and isinstance(given, dict):
         if saved.get("class") == given.get("class"):
+            owner = saved.get("class", "the model")
             found = (
-                difference(value, given["settings"].get(name), f"{saved['class']}'s {name}")
+                difference(value, given.get("settings", {}).get(name), f"{owner}'s {name}")
                 for name, value in saved.get("settings", {}).items()
             )
             return next(filter(None, found), None)
         saved, given = (d.get("class", "your own code") for d in (saved, given))
     return None if saved == given else f"{where} was {saved} and is now {given}"
+
+
+def _hyper_parameters(model: BoundModel) -> dict[str, list[str]]:
+    """Single numbers alone, and rounded, since what is computed differs between machines."""
+    numbers = [f"{float(leaf):.5g}" for leaf in model.leaves if not np.ndim(leaf)]
+    return {"list of hyper-parameters": numbers} if numbers else {}

@@ -4,7 +4,7 @@ A built-in state declares its names with `saved_as`. Settings go by their public
 user's own state by its pytree's keys.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -21,6 +21,7 @@ def arrays_of(state: Any) -> Arrays:
     return {
         name: np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
         for name, leaf in _named_leaves(state)
+        if name
     }
 
 
@@ -29,23 +30,28 @@ def misfit(arrays: Arrays, shapes: Any, grows: bool) -> str | None:
 
     With `grows`, first axes may have any length.
     """
-    wanted = dict(_named_leaves(shapes))
+    wanted = {name: shape for name, shape in _named_leaves(shapes) if name}
     held = {name for name in arrays if name.split("/")[0] == _ROOT}
     misfits = held ^ set(wanted) or {n for n in held if not _fits(arrays[n], wanted[n], grows)}
     return min(misfits, default=None)
 
 
-def state_from(arrays: Arrays, shapes: Any) -> Any:
+def unsaved_leaves(state: Any) -> list[Any]:
+    return [leaf for name, leaf in _named_leaves(state) if not name]
+
+
+def state_from(arrays: Arrays, shapes: Any, unsaved: Iterable[Any] = ()) -> Any:
     def restored(array: Any, shape: Any) -> Any:
         if _is_key(shape):
             return jax.random.wrap_key_data(array, impl="threefry2x32")
         return jax.device_put(array)
 
-    leaves = [restored(arrays[name], shape) for name, shape in _named_leaves(shapes)]
+    rest = iter(unsaved)
+    leaves = [restored(arrays[n], shape) if n else next(rest) for n, shape in _named_leaves(shapes)]
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
-def _named_leaves(node: Any, name: str = _ROOT) -> Iterator[tuple[str, Any]]:
+def _named_leaves(node: Any, name: str | None = _ROOT) -> Iterator[tuple[str | None, Any]]:
     """In the order of `jax.tree.leaves`."""
     if jax.tree_util.all_leaves([node]):
         yield name, node
@@ -53,7 +59,7 @@ def _named_leaves(node: Any, name: str = _ROOT) -> Iterator[tuple[str, Any]]:
     below = children(node)
     keys = [jax.tree_util.keystr(path, simple=True) for path, _ in below]
     for part, (_, child) in zip(SAVED_NAMES.get(type(node), keys), below, strict=True):
-        yield from _named_leaves(child, f"{name}/{part}")
+        yield from _named_leaves(child, None if None in (name, part) else f"{name}/{part}")
 
 
 def _is_key(leaf: Any) -> bool:

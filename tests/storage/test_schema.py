@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bayesband as bb
+from bayesband.inference.engine import Engine
 from bayesband.packing import children, nodes
 from bayesband.saved_names import SAVED_NAMES, saved_as
 from bayesband.storage import migrations, schema
@@ -18,7 +19,9 @@ from tests.lives import HORIZON, KINDS
 def test_every_built_in_state_declares_what_it_saves(kind):
     arms = bb.Arms.from_features([[1, 0], [0, 1]])
     state = jax.eval_shape(lambda: KINDS[kind].init(0, arms, HORIZON))
-    ours = [node for node in nodes(state) if type(node).__module__.startswith("bayesband.")]
+    unsaved = [x for node in nodes(state) if isinstance(node, Engine) for x in nodes(node)]
+    saved = [node for node in nodes(state) if not any(node is x for x in unsaved)]
+    ours = [node for node in saved if type(node).__module__.startswith("bayesband.")]
     for node in ours:
         if type(node) not in known_classes().values():
             names = SAVED_NAMES[type(node)]

@@ -1,0 +1,121 @@
+"""What is known in closed form of the usual distributions of a reward."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.special import gammaln, xlogy
+
+BERNOULLI = dist.BernoulliProbs, dist.BernoulliLogits
+MEAN_SUFFICES = (*BERNOULLI, dist.Poisson, dist.Exponential)
+"""Families whose rows a count and a mean sum up. A normal's need the variance too."""
+
+_LINKS = {
+    **dict.fromkeys([*BERNOULLI, dist.BinomialProbs, dist.BinomialLogits], "logit"),
+    dist.Poisson: "poisson",
+    dist.Exponential: "exponential",
+    dist.Normal: "normal",
+}
+
+
+class Predictors(NamedTuple):
+    """One row's distribution, on the scale where its likelihood is nearest to a Gaussian."""
+
+    location: Array  # the logit, the log of the mean, or a normal's mean
+    log_scale: Array  # of a normal, and otherwise 0
+    trials: Array  # of a binomial, and otherwise 1
+
+
+def unexpanded(distribution: Any) -> Any:
+    while isinstance(distribution, dist.ExpandedDistribution):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def family_of(distribution: Any) -> type:
+    """A subclass is a family of its own, since it may have another density."""
+    return type(unexpanded(distribution))
+
+
+def link_of(family: type) -> str | None:
+    return _LINKS.get(family)
+
+
+def summed_log_prob(distribution: Any, size: Array, mean: Array, squares: Array) -> Array:
+    """The log density of `size` rewards, or 0 for none.
+
+    They are all equal to `mean`, unless the family has sufficient statistics. It is then exact up
+    to a term that no parameter enters.
+    """
+    distribution = unexpanded(distribution)
+    family, total = type(distribution), size * mean
+    if family is dist.BernoulliLogits:
+        rises = distribution.logits >= 0
+        distance = jnp.where(rises, distribution.logits, -distribution.logits)
+        against = jnp.where(rises, size - total, total)
+        return -size * jnp.log1p(jnp.exp(-distance)) - _times(against, distance)
+    if family is dist.BernoulliProbs:
+        success, failure = distribution.log_prob(1), distribution.log_prob(0)
+        return _times(total, success) + _times(size - total, failure)
+    if family is dist.Poisson:
+        # Taken about the mean, since large counts would cancel every digit.
+        unit = jnp.where(mean > 0, mean, 1)
+        ratio = jnp.where(mean > 0, distribution.rate / unit, 1)
+        fall = jnp.where(mean > 0, mean * (ratio - 1 - jnp.log(ratio)), distribution.rate)
+        return _times(size, xlogy(mean, mean) - mean - gammaln(mean + 1) - fall)
+
+    values = _times(size, distribution.log_prob(_as_value(distribution, mean)))
+    return values - squares / (2 * distribution.scale**2) if family is dist.Normal else values
+
+
+def predictors_of(distribution: Any) -> Predictors | None:
+    distribution = unexpanded(distribution)
+    link = link_of(type(distribution))
+    if link is None:
+        return None
+    values = [0.0, 0.0, getattr(distribution, "total_count", 1.0)]
+    if link == "normal":
+        values[:2] = distribution.loc, jnp.log(distribution.scale)
+    else:
+        values[0] = distribution.logits if link == "logit" else jnp.log(distribution.mean)
+    return Predictors(*(jnp.asarray(value, float).reshape(()) for value in values))
+
+
+def mean_at(link: str, location: Array, trials: Array) -> Array:
+    if link == "logit":
+        return trials * jax.nn.sigmoid(location)
+    return location if link == "normal" else jnp.exp(location)
+
+
+def log_prob_at(link: str, at: Predictors, mean: Array, spread: Array) -> Array:
+    """The mean log density, up to a constant, of rewards of this mean and variance (ddof 0)."""
+    location, log_scale, trials = at
+    if link == "logit":
+        return -mean * jax.nn.softplus(-location) - (trials - mean) * jax.nn.softplus(location)
+    if link == "normal":
+        return -((mean - location) ** 2 + spread) * jnp.exp(-2 * log_scale) / 2 - log_scale
+    if link == "poisson":
+        return mean * location - jnp.exp(location)
+    return -location - mean * jnp.exp(-location)
+
+
+def information_at(link: str, at: Predictors) -> Array:
+    """The Fisher information of one reward about the location and the log scale."""
+    location, log_scale, trials = at
+    if link == "logit":
+        about = trials * jax.nn.sigmoid(location) * jax.nn.sigmoid(-location)
+    elif link == "normal":
+        about = jnp.exp(-2 * log_scale)
+    else:
+        about = jnp.exp(location) if link == "poisson" else jnp.ones(())
+    return jnp.stack([about, 2.0 * (link == "normal")])
+
+
+def _as_value(distribution: Any, mean: Array) -> Array:
+    return mean.round().astype(int) if distribution.support.is_discrete else mean
+
+
+def _times(count: Array, log_prob: Array) -> Any:
+    return count * jnp.where(count > 0, log_prob, 0)

@@ -1,0 +1,1 @@
+"""Sequential Monte Carlo: weighted particles, tempered and moved when their weights grow uneven."""
