@@ -39,6 +39,12 @@ def every_game():
         ("SpikeSlabLinear", bb.SpikeSlabLinear(), linear),
         ("Gibbs", bb.Gibbs(bb.SpikeSlabLinear()), linear),
         ("NUTS", bb.NUTS(pooled, refit_every=50), bb.envs.Bernoulli([0.02, 0.1, 0.3])),
+        ("SMC", bb.SMC(pooled), bb.envs.Bernoulli([0.02, 0.1, 0.3])),
+        (
+            "Laplace",
+            bb.LogisticLinear(per_arm=True),
+            bb.envs.Contextual(THETAS, family="bernoulli"),
+        ),
     ]:
         yield f"BayesUCB, {name}", bb.BayesUCB(inference), env, 40, 16
 

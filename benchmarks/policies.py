@@ -59,7 +59,7 @@ def horizon_for(policy):
 def report():
     seconds, _ = once(lambda: bb.FiniteHorizonGittins().prepare(HORIZON))
     print(f"The Gittins table for n = {HORIZON} took {seconds:.1f} s.\n")
-    header("arms", "policy", "runs", "million rounds/s", "against UCB1", "compile, s")
+    header("arms", "policy", "runs", "against UCB1", "compile, s")
     yardstick = None
     for arms, env, runs, policies in games():
         for name, policy in policies.items():
@@ -67,6 +67,4 @@ def report():
             timing = measure(partial(simulate, policy, env, horizon, runs))
             rate = runs * horizon / timing.seconds / 1e6
             yardstick = yardstick or rate
-            row(
-                arms, name, runs, f"{rate:.3g}", f"{rate / yardstick:.2g}", f"{timing.start_up:.1f}"
-            )
+            row(arms, name, runs, f"{rate / yardstick:.2g}", f"{timing.start_up:.1f}")

@@ -35,6 +35,8 @@ coins.sweep = sweep_coins
 SAMPLED = {
     "NUTS-own-model": bb.BayesUCB(bb.NUTS(logits, num_chains=2, num_draws=200), tail=0.1),
     "NUTS-discrete": bb.BayesUCB(bb.NUTS(bb.SpikeSlabLinear(), 2, num_draws=100), tail=0.1),
+    "SMC-own-model": bb.BayesUCB(bb.SMC(logits), tail=0.1),
+    "Laplace-own-model": bb.BayesUCB(bb.Laplace(logits, refit=False), tail=0.1),
     "Gibbs-own-sweep": bb.BayesUCB(bb.Gibbs(coins), tail=0.1),
     "Gibbs-collapsed": bb.BayesUCB(bb.Gibbs(bb.SpikeSlabLinear()), tail=0.1),
 }
@@ -49,7 +51,13 @@ MODELS = {name: kind() for name, kind in policy_names.models().items()} | MODELS
 del MODELS["BetaBernoulli"]  # the kind "BayesUCB"
 KINDS = POLICIES | {"BayesOptimal": bb.BayesOptimal()} | SAMPLED
 KINDS |= {name: bb.BayesUCB(model) for name, model in MODELS.items()}
-OWN_CODE = ["IndexPolicy", "NUTS-own-model", "Gibbs-own-sweep"]
+OWN_CODE = [
+    "IndexPolicy",
+    "NUTS-own-model",
+    "SMC-own-model",
+    "Laplace-own-model",
+    "Gibbs-own-sweep",
+]
 
 HORIZON = 140
 FEATURES = {"red": [1.0], 7: [-0.5], "grün $x$": [0.2]}

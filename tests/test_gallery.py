@@ -1,4 +1,4 @@
-"""Each file of models/ is fitted by NUTS to data from its own prior."""
+"""Each file of models/ is fitted to data from its own prior, by the engine that suits it."""
 
 import runpy
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import bayesband as bb
+from tests.calibration import coverage
 from tests.support import slow_unless
 
 FILES = {path.stem: path for path in sorted((Path(__file__).parents[1] / "models").glob("*.py"))}
@@ -20,6 +21,8 @@ TWINS = {
 OPTIONS = {name: {"num_draws": 1000} for name in TWINS} | {
     "horseshoe": {"target_accept_prob": 0.99}
 }
+BY_NUTS = [name for name in FILES if name != "neural_net"]
+BY_SMC = [name for name in BY_NUTS if name not in ("horseshoe", "spike_slab")]
 ARMS = bb.Arms.from_features([[1, 0.2], [-0.5, 1], [0.3, 0.3]])
 
 
@@ -33,8 +36,8 @@ def test_the_model_is_accepted_and_its_rewards_lie_in_its_support(name):
     assert np.isfinite(offer.means).all()
 
 
-@pytest.mark.parametrize("name", slow_unless(FILES, quick=[], headline=FILES))
-def test_the_model_learns_its_own_truth(name):
+@pytest.mark.parametrize("name", slow_unless(BY_NUTS, quick=[], headline=["horseshoe", *TWINS]))
+def test_under_nuts_the_model_learns_its_own_truth(name):
     model, played = runpy.run_path(FILES[name])["model"], ARMS.take([0, 1, 2] * 10)
     env = bb.envs.FromModel(model, played)
     offer = jax.jit(lambda: env.step(1, env.init(0, 1), 1)[1])()
@@ -56,3 +59,14 @@ def test_the_model_learns_its_own_truth(name):
         for tail, slack in (0.1, 0.2), (1e-4, 0.8):
             error = posterior.upper_quantile(rows, tail) - exact.upper_quantile(rows, tail)
             assert (np.abs(error) < slack * sd).all()
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("name", slow_unless(BY_SMC, [], headline=set(BY_SMC) - set(TWINS)))
+def test_under_smc_the_model_is_calibrated_inside_compiled_games(name):
+    model = runpy.run_path(FILES[name])["model"]
+    num_arms = {"hierarchical_clicks": 10, "pricing": 20, "gaussian_process": 30}.get(name)
+    arms = bb.Arms.independent(num_arms) if num_arms else ARMS
+    # A share over 1,000 runs has a standard error of at most 0.0095.
+    held, _ = coverage(bb.SMC(model), model, arms, horizon=100 if num_arms else 20)
+    assert 0.87 < held < 0.93

@@ -59,7 +59,7 @@ class ArmTotals(NamedTuple):
     def of(cls, structure: Structure, rows: Rows) -> "ArmTotals":
         first = jax.tree.map(lambda x: jnp.repeat(x[:1], structure.num_arms, axis=0), rows)
         empty = first.weighted(jnp.zeros(()))._replace(arm=jnp.arange(structure.num_arms))
-        return cls(*empty, jnp.array(True)).plus(structure, rows)
+        return cls._make([*empty, jnp.array(True)]).plus(structure, rows)
 
     @property
     def rows(self) -> Rows:
@@ -68,8 +68,8 @@ class ArmTotals(NamedTuple):
     def plus(self, structure: Structure, new: Rows) -> "ArmTotals":
         features, is_whole = self.features, self.is_whole
         if features is not None and structure.uses_features:
-            latest = features.at[jnp.where(new.size > 0, new.arm, len(features))]
-            latest = latest.set(new.features, mode="drop")
+            places = jnp.where(new.size > 0, new.arm, len(features))
+            latest = features.at[places].set(new.features, mode="drop")
             features = jnp.where(self.size[:, None] > 0, features, latest)
             is_whole &= ((features[new.arm] == new.features) | (new.size[:, None] == 0)).all()
         if len(new.size) == 1:

@@ -65,7 +65,9 @@ def play_runs(
     places = jnp.arange(len(numbers))
     if not (on_cpu and plays_alone(game.policy, shapes.state)):
         return play(numbers, places, alone=False)
-    outcomes = jax.lax.map(lambda one: play(*one, alone=True), (numbers[:, None], places[:, None]))
+    outcomes = jax.lax.map(
+        lambda one: play(one[0], one[1], True), (numbers[:, None], places[:, None])
+    )
     return jax.tree.map(lambda x: x[:, 0], outcomes)
 
 

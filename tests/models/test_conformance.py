@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
-from scipy import stats
+from scipy import special, stats
 
 import bayesband as bb
 from bayesband import built_ins
@@ -83,6 +83,39 @@ def linear_case(per_arm):
     return Case(model, AMOUNTS, marginal, lambda draw: theta.logpdf(draw["theta"].ravel()))
 
 
+class Squashed:
+    """The sigmoid of a normal, with the methods of a SciPy distribution."""
+
+    def __init__(self, logit):
+        self.logit, self.nodes = (
+            logit,
+            special.expit(logit.ppf(np.arange(0.5, 4000)[:, None] / 4000)),
+        )
+
+    def mean(self):
+        return self.nodes.mean(axis=0)
+
+    def std(self):
+        return self.nodes.std(axis=0)
+
+    def sf(self, x):
+        return self.logit.sf(special.logit(x))
+
+    def isf(self, tail):
+        return special.expit(self.logit.isf(tail))
+
+
+def logistic_case():
+    """Laplace's approximation, which rows one by one reach only roughly between refits."""
+    rows, theta = U[LOG], np.zeros(2)
+    for _ in range(20):
+        rates = special.expit(rows @ theta)
+        covariance = np.linalg.inv((rows.T * rates * (1 - rates)) @ rows + np.eye(2) / 4)
+        theta = theta + covariance @ (rows.T @ (BINARY - rates) - theta / 4)
+    marginal = Squashed(stats.norm(U @ theta, np.sqrt(np.diag(U @ covariance @ U.T))))
+    return Case(bb.LogisticLinear(2), BINARY, marginal, sampled=True)
+
+
 def spike_slab_case():
     mixture = Enumeration(U[LOG], AMOUNTS / 4, noise=1.5, slab=[2, 0.5], inclusion=[0.4, 0.7])
     model = bb.SpikeSlabLinear(1.5, [2, 0.5], [0.4, 0.7])
@@ -113,6 +146,9 @@ TEXTBOOK = {
     "Discounted": normal_case()._replace(model=bb.Discounted(normal_case().model, 1)),
     "Gibbs": sampled(spike_slab_case(), bb.Gibbs, num_draws=250),
     "NUTS": sampled(normal_case(), bb.NUTS),
+    "SMC": sampled(normal_case(), bb.SMC),
+    "Laplace": sampled(linear_case(per_arm=True), bb.Laplace)._replace(sampled=False),
+    "LogisticLinear": logistic_case(),
 }
 
 
@@ -131,7 +167,10 @@ EXACT = [name for name, case in TEXTBOOK.items() if not case.sampled and callabl
 exact_only = pytest.mark.parametrize("case", EXACT, indirect=True)
 
 
-@pytest.fixture(params=CASES)
+DEAR = ["Laplace", "NUTS"]
+
+
+@pytest.fixture(params=slow_unless(CASES, set(CASES) - set(DEAR), headline=DEAR))
 def case(request):
     return CASES[request.param]
 

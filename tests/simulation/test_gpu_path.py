@@ -26,6 +26,8 @@ GAMES = {
     "spike and slab": (bb.BayesUCB(bb.SpikeSlabLinear()), LINEAR),
     "Gibbs": (bb.BayesUCB(bb.Gibbs(bb.SpikeSlabLinear())), LINEAR),
     "NUTS": (bb.BayesUCB(bb.NUTS(with_a_matrix_product)), LINEAR),
+    "SMC": (bb.BayesUCB(bb.SMC(with_a_matrix_product)), LINEAR),
+    "Laplace": (bb.Thompson(bb.Laplace(with_a_matrix_product)), LINEAR),
 }
 
 

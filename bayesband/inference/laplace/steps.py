@@ -98,5 +98,5 @@ def _peak(log_likelihood: Callable[[Array], Array]) -> Array:
         return jnp.where(done, _MOST_STEPS, steps + 1), shift + step, low, high, jnp.abs(step)
 
     zero = jnp.zeros(())
-    start = jnp.int32(0), zero, zero - jnp.inf, zero + jnp.inf, zero + jnp.inf
+    start: tuple[Array, ...] = jnp.int32(0), zero, zero - jnp.inf, zero + jnp.inf, zero + jnp.inf
     return jax.lax.while_loop(lambda carry: carry[0] < _MOST_STEPS, refine, start)[1]

@@ -36,7 +36,7 @@ def far_quantiles(
     weights: Array,
     arms: Arms,
     tail: Array,
-    offset: Array,
+    offset: Array | float,
 ) -> Array:
     """For a `tail` beyond `ANCHOR_TAIL` on either side. `offset`, from 0 to 1, picks the lines."""
     link, side = density.structure.mean_link, jnp.where(tail > 0.5, -1.0, 1.0)
