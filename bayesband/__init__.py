@@ -41,6 +41,7 @@ from bayesband.policies.randomized import EpsilonGreedy, Proportional, Softmax, 
 from bayesband.policies.top_two import TopTwoThompson
 from bayesband.policies.ucb import MOSS, UCB1, IndexPolicy, UCB1Normal, UCB1Tuned
 from bayesband.protocols import Environment, Inference, Policy, Posterior, Round
+from bayesband.selection import TopK
 from bayesband.simulation.identification import Identification, identify_best
 from bayesband.simulation.result import Result
 from bayesband.simulation.simulate import compare, simulate
@@ -92,6 +93,7 @@ __all__ = [
     "Softmax",
     "SpikeSlabLinear",
     "Thompson",
+    "TopK",
     "TopTwoThompson",
     "UCB1Normal",
     "UCB1Tuned",

@@ -95,6 +95,26 @@ class PolicyAbility:
         """The state for the rows now in play. With a posterior, it is not asked after a removal."""
 
     @_attribute("Agent", default=False)
+    def allows_spare_arms(self) -> bool:
+        """True if arms that are never offered change nothing. New ones then need no compiling."""
+
+    @_method("Agent.add_arm")
+    def welcome(self, state: State, arms: Arms, is_new: Array) -> State:
+        """The state once the spare arms marked `is_new` are in play, if they start as no prior."""
+
+    @_method("Agent.retract", "take an observation back", forwarded=False)
+    def retract(self, key: Array, state: State, played: Arms, reward: Array) -> State:
+        """The state without one observation, or with a NaN if it cannot have held it."""
+
+    @_attribute("Agent.probabilities", default=False)
+    def plays_one_draw(self) -> bool:
+        """True if its scores are one draw of its posterior, which allows quadrature."""
+
+    @_attribute("Agent.rank, simulate", default=False)
+    def ranks_only_first(self) -> bool:
+        """True if its scores say nothing of which row is second."""
+
+    @_attribute("Agent", default=False)
     def stores_rows(self) -> bool:
         """True asks for updates outside `jit`, in padded batches, so that the state can grow."""
 
@@ -130,6 +150,10 @@ class InferenceAbility:
     def reward_support(self) -> Domain:
         """The rewards that its posteriors accept."""
 
+    @_attribute("Bayesian policies", default=False)
+    def allows_spare_arms(self) -> bool:
+        """As for a policy."""
+
 
 class PosteriorAbility:
     @_attribute("whatever reads rewards")
@@ -143,6 +167,18 @@ class PosteriorAbility:
     @_method("Bayesian policies", "take a new arm")
     def with_arms(self, key: Array, arms: Arms) -> Self:
         """The same evidence among more arms."""
+
+    @_method("Bayesian policies", "take an observation back", forwarded=False)
+    def retract(self, key: Array, played: Arms, reward: Array) -> Self:
+        """As for a policy."""
+
+    @_attribute("Agent", default=False)
+    def independent_given_features(self) -> bool:
+        """True if rows of different arms are independent, though one arm's rows may differ."""
+
+    @_method("Agent.choose_many")
+    def sample_each(self, key: Array, arms: Arms) -> Array:
+        """As `sample` for rows that are all of different arms, where that is cheaper."""
 
     @_attribute("Agent, Discounted", default=False)
     def stores_rows(self) -> bool:

@@ -88,9 +88,13 @@ def is_traced(*trees: Any) -> bool:
 
 def as_numbers(name: str, values: Any) -> Any:
     """`values` as a new float64 NumPy array or, if they hold a tracer, a JAX array of floats."""
+    if type(values) not in (int, float):
+        _refuse_non_numbers(name, values)
     try:
         if values is not None:
             return np.array(values, dtype=np.float64)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float. Rescale it.") from None
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
         return jnp.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
@@ -98,6 +102,23 @@ def as_numbers(name: str, values: Any) -> Any:
             return jnp.asarray(values, dtype=float)
         raise ValueError(f"{name} must be numbers, in rows of equal length: {error}.") from None
     raise ValueError(f"{name} must be a number, but is None.")
+
+
+def _refuse_non_numbers(name: str, values: Any) -> None:
+    """What NumPy would turn into numbers without a word."""
+    entries = [values]
+    if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype(object):
+        flat = values if isinstance(values, list | tuple) else np.ravel(values)
+        kinds = set(map(type, flat)) - {int, float, bool, list, np.float64}
+        entries += [entry for entry in flat if type(entry) in kinds] if kinds else []
+    for entry in entries:
+        if isinstance(entry, np.ma.MaskedArray) and np.ma.is_masked(entry):
+            raise ValueError(f"{name} has a masked value. Drop that row, or fill it in.")
+        if getattr(getattr(entry, "dtype", None), "kind", "") in ("m", "M", "c"):
+            raise ValueError(
+                f"{name} holds {entry.dtype}, but must be real numbers. Divide a duration by its "
+                'unit, such as numpy.timedelta64(1, "s"), and drop rows without a value.'
+            )
 
 
 def as_size(name: str, value: Any, *, least: int = 1) -> int:

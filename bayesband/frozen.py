@@ -1,12 +1,14 @@
 """The base of every model, policy and environment: a frozen dataclass that is a pytree."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Literal, Self, dataclass_transform
 
 import jax
 import numpy as np
 
 from bayesband.checks import Domain, as_numbers
+from bayesband.labels import labels_of
 
 Setting = Any
 """A number, a sequence or an array going in; a float, a float64 array or a tracer once stored."""
@@ -92,6 +94,10 @@ class Frozen:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             value, name = getattr(self, field.name), self._name(field.name)
             if "domain" in field.metadata and not (value is None and field.default is None):
+                if (labels := labels_of(value, ())) is not None:
+                    # Only an agent knows the names that they are to be matched with.
+                    self._set(_labels={**self.__dict__.get("_labels", {}), field.name: labels})
+                    value = list(value.values()) if isinstance(value, Mapping) else value
                 self._set(**{field.name: as_setting(name, value, **field.metadata)})
             elif field.type is bool and not isinstance(value, bool | np.bool_):
                 raise ValueError(f"{name} is {value!r}, but must be True or False.")

@@ -19,6 +19,7 @@ from bayesband.checks import (
     warn_if_blurred,
 )
 from bayesband.frozen import as_setting
+from bayesband.labels import aligned
 from bayesband.numerics.arrays import as_float
 
 _KEPT_SHARE = Domain("from 0 to 1", 0, 1, remedy="It is the share of the evidence to keep.")
@@ -53,6 +54,7 @@ def read_observations(
     then fails, where it would otherwise rest on wrong evidence.
     """
     require_arms(played)
+    count, variance = aligned("count", count, reward), aligned("variance", variance, reward)
     reward = as_numbers("reward", reward)
     reward = one_per_row("reward", reward if reward.ndim else reward[None], played)
     size = one_per_row("count", 1 if count is None else count, played)

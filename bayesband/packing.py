@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
 
 _LIBRARIES = {"bayesband", "builtins", "jax", "jaxlib", "numpy", "numpyro"}
 
@@ -65,6 +66,12 @@ def code_digest(function: Callable[..., Any], *args: Any) -> str:
     # A new function each time, so that it is really traced.
     lowered = jax.jit(lambda *args: function(*args), keep_unused=True).lower(*args)
     return hashlib.sha256(lowered.as_text().encode()).hexdigest()
+
+
+def uses_input(function: Callable[[Any], Any], example: Any) -> bool:
+    """Whether the result can depend on the argument at all."""
+    jaxpr = jax.make_jaxpr(function)(example).jaxpr
+    return any(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1])
 
 
 def children(node: Any) -> list[tuple[Any, Any]]:

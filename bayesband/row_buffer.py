@@ -69,6 +69,18 @@ class RowBuffer(NamedTuple):
         length = self.length + _kept(new).sum()
         return (self if is_traced(length) else self._with_room(int(length)))._placed(new)
 
+    def without(self, gone: Rows) -> "RowBuffer":
+        """Without the one row of `gone`, which must be concrete."""
+        same = (self.arm == gone.arm) & (self.size == 1) & (self.mean == gone.mean)
+        if self.features is not None:
+            same &= jnp.all(self.features == gone.features, axis=1)
+        if not same.any():
+            raise ValueError(
+                "No observation of that arm had this reward and context, or it came in a summary. "
+                "Give it exactly as it was observed."
+            )
+        return self._replace(size=self.size.at[same.argmax()].add(-1))
+
     def faded(self, factor: Array) -> "RowBuffer":
         """Every row counts for `factor` of what it did."""
         return RowBuffer(*self.rows.weighted(fading(self.size, factor)), self.length)

@@ -3,7 +3,17 @@ import importlib
 
 from benchmarks.timing import print_machine
 
-PARTS = ["simulators", "live", "scaling", "policies", "quantiles", "samplers", "advise"]
+PARTS = [
+    "simulators",
+    "live",
+    "batches",
+    "scaling",
+    "policies",
+    "quantiles",
+    "engines",
+    "samplers",
+    "advise",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)

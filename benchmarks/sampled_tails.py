@@ -1,4 +1,6 @@
-"""NUTS's quantiles of a very skewed posterior: `python -m benchmarks.sampled_tails`."""
+"""The engines' quantiles of a very skewed posterior: `python -m benchmarks.sampled_tails`."""
+
+import itertools
 
 import numpy as np
 import numpyro
@@ -27,13 +29,14 @@ def by_quadrature(won, tried, tail):
 
 
 if __name__ == "__main__":
-    header("arms", *(f"tail {tail:g}: typical, worst" for tail in TAILS))
-    for arms in map(bb.Arms.independent, (1, 3, 10)):
-        nuts, none = bb.NUTS(vague_logit, num_draws=1000), np.zeros(arms.num_arms)
-        fits = [bb.fit(seed, nuts, arms, none, count=20) for seed in range(SEEDS)]
+    header("engine", "arms", *(f"tail {tail:g}: typical, worst" for tail in TAILS))
+    engines = {"SMC": bb.SMC(vague_logit), "NUTS": bb.NUTS(vague_logit, num_draws=1000)}
+    for (name, engine), size in itertools.product(engines.items(), (1, 10)):
+        arms = bb.Arms.independent(size)
+        fits = [bb.fit(seed, engine, arms, np.zeros(size), count=20) for seed in range(SEEDS)]
         cells = []
         for tail in TAILS:
             want, sd = by_quadrature(0, 20, tail)
             errors = (np.array([fit.upper_quantile(arms, tail) for fit in fits]) - want) / sd
             cells.append(f"{np.sqrt(np.mean(errors**2)):.2f}, {np.abs(errors).max():.2f}")
-        row(arms.num_arms, *cells)
+        row(name, size, *cells)

@@ -1,6 +1,7 @@
 """Agents with a past. `python -m tests.lives FOLDER` saves each kind there."""
 
 import sys
+import warnings
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -73,7 +74,9 @@ def lived(kind):
 def remember(agent):
     """Give it 64 rewards, and leave three choices unanswered."""
     played = [agent.names[row % len(agent.names)] for row in range(len(PAST))]
-    agent.observe(played, PAST, [CONTEXTS[name] for name in played], probability=0.4)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* ignores the context")
+        agent.observe(played, PAST, [CONTEXTS[name] for name in played], probability=0.4)
     for _ in range(3):
         agent.choose(CONTEXTS)
     return agent

@@ -34,6 +34,14 @@ class KeyCounters(NamedTuple):
         """The words of two keys."""
         return np.array([_words(self.choices), _words(self.choices + 1)], np.uint32)
 
+    def uniforms(self, number: int) -> np.ndarray:
+        """For the next choices, where they are drawn on the host."""
+        return np.random.Generator(np.random.Philox(key=self.choices % 2**128)).random(number)
+
+    def ahead(self) -> "KeyCounters":
+        """For choices that are only counted, and never made."""
+        return KeyCounters(self.updates + 2**63, self.updates)
+
     def for_update(self) -> np.ndarray:
         return np.array(_words(self.updates), np.uint32)
 
@@ -41,8 +49,8 @@ class KeyCounters(NamedTuple):
         """A key that changes only with the state, half a cycle away from those of the updates."""
         return np.array(_words(self.updates + 2**63), np.uint32)
 
-    def after_choice(self) -> "KeyCounters":
-        return KeyCounters(self.choices + 2, self.updates)
+    def after_choice(self, number: int = 1) -> "KeyCounters":
+        return KeyCounters(self.choices + 2 * number, self.updates)
 
     def after_update(self) -> "KeyCounters":
         return KeyCounters(self.choices, self.updates + 1)

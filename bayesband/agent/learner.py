@@ -18,7 +18,9 @@ from bayesband.abilities import (
     stores_rows,
 )
 from bayesband.agent import reported_rows, steps
+from bayesband.agent.inspection import trimmed
 from bayesband.agent.key_counters import KeyCounters
+from bayesband.agent.pending import Pending
 from bayesband.agent.roster import Roster
 from bayesband.arms import MissingFeatures
 from bayesband.inference.health import warn_about_fit
@@ -36,6 +38,8 @@ class Snapshot(NamedTuple):
     state: Any  # the policy's, once the size of the context is settled
     counts: np.ndarray  # the observations of each place, after any `forget`
     keys: KeyCounters
+    pending: Pending
+    has_forgotten: bool = False
 
     @property
     def is_settled(self) -> bool:
@@ -50,6 +54,9 @@ class Learner:
         self.horizon = horizon
         self.packed: Any = None  # set by `shapes`, since a model can be read only for given arms
         self.needs_propensity = steps.needs_propensity(self.policy)
+
+    def fitted(self, roster: Roster) -> Roster:
+        return replace(roster, pads=bool(PolicyAbility.allows_spare_arms.of(self.policy)))
 
     def shapes(self, roster: Roster, context_size: int) -> Any:
         """The shapes of a first state, which is refused here if it is too large."""
@@ -90,7 +97,7 @@ class Learner:
             ) from error
         arms = roster.offer(np.zeros(context_size))
         state = steps.start(self.packed, snapshot.keys.for_update(), arms, self.horizon)
-        return Snapshot(roster, state, snapshot.counts, snapshot.keys.after_update())
+        return snapshot._replace(roster=roster, state=state, keys=snapshot.keys.after_update())
 
     def learnt(
         self, snapshot: Snapshot, places: np.ndarray, context: np.ndarray, rows: Feedback
@@ -112,32 +119,80 @@ class Learner:
         if suspect:
             self._examine(snapshot, state, rows)
         counts = snapshot.counts + np.bincount(places, rows.size, len(snapshot.counts))
-        return Snapshot(roster, state, counts, keys)
+        return Snapshot(roster, state, counts, keys, snapshot.pending, snapshot.has_forgotten)
+
+    def retracted(
+        self, snapshot: Snapshot, place: int, context: np.ndarray, rows: Feedback
+    ) -> Snapshot:
+        retract, name = PolicyAbility.retract.required_of(self.policy), snapshot.roster.names[place]
+        if snapshot.has_forgotten:
+            raise ValueError(
+                "After forget(), an observation's weight is no longer known, so it cannot be taken "
+                "back. Let it fade, or observe the corrected log in a new agent."
+            )
+        rows = rows._replace(played=snapshot.roster.played(np.array([place]), context))
+        reported_rows.require_accepted(
+            self.policy, accepted_rewards(self.policy, snapshot.state), rows
+        )
+        key = steps.key_of(snapshot.keys.for_update())
+        state = retract(key, snapshot.state, *jax.device_put((rows.played, rows.reward)))
+        if snapshot.counts[place] < 1 or steps.has_nan(state):
+            raise ValueError(
+                f"What is known of {name!r} cannot include that observation, so nothing was taken "
+                "back. Give its reward and context exactly as they were observed."
+            )
+        counts = snapshot.counts - (np.arange(len(snapshot.counts)) == place)
+        return snapshot._replace(state=state, counts=counts, keys=snapshot.keys.after_update())
+
+    def without_spare_arms(self, snapshot: Snapshot) -> Any:
+        """The state as it would be with no more places than names."""
+        roster = snapshot.roster
+        if roster.room == len(roster.names):
+            return snapshot.state
+        context = np.zeros(roster.context_size or 0)
+
+        def shapes(roster: Roster) -> Any:
+            arms, key = roster.offer(context), jax.random.key(0)
+            return jax.eval_shape(lambda arms: self.policy.init(key, arms, self.horizon), arms)
+
+        return trimmed(snapshot.state, shapes(roster), shapes(roster.exact()))
 
     def faded(self, snapshot: Snapshot, factor: Any) -> Snapshot:
         forget, factor = PolicyAbility.forget.required_of(self.policy), read_factor(factor)
         if not snapshot.is_settled:
             return snapshot
         state = forget(steps.key_of(snapshot.keys.for_update()), snapshot.state, factor)
-        return Snapshot(
-            snapshot.roster, state, snapshot.counts * factor, snapshot.keys.after_update()
+        fades = factor < 1 and snapshot.counts.any()
+        return snapshot._replace(
+            state=state,
+            counts=snapshot.counts * factor,
+            keys=snapshot.keys.after_update(),
+            has_forgotten=bool(factor > 0 and (snapshot.has_forgotten or fades)),
         )
 
     def with_roster(self, snapshot: Snapshot, roster: Roster) -> Snapshot:
-        added = len(roster.names) - len(snapshot.roster.names)
+        before, added = snapshot.roster, len(roster.names) - len(snapshot.roster.names)
         snapshot = snapshot._replace(roster=roster, counts=np.pad(snapshot.counts, (0, added)))
         if roster.context_size is None:
-            self.check(roster)
+            if roster.room != before.room:
+                self.check(roster)
             return snapshot
-        # A removal concerns only formulas that count the arms, which no posterior does.
-        if not added and (
+        # Beyond their room, arms concern only formulas that count them, which no posterior does.
+        if roster.room == before.room and (
             PolicyAbility.posterior.of(self.policy) or not PolicyAbility.with_arms.of(self.policy)
         ):
             return snapshot
         with_arms = PolicyAbility.with_arms.required_of(self.policy)
-        self.shapes(roster, roster.context_size)
-        arms = jax.device_put(roster.offer(np.zeros(roster.context_size)))
-        state = with_arms(steps.key_of(snapshot.keys.for_update()), snapshot.state, arms)
+        arms, words = roster.offer(np.zeros(roster.context_size)), snapshot.keys.for_update()
+        if roster.room != before.room:
+            self.shapes(roster, roster.context_size)
+        if roster.pads:
+            places = np.arange(roster.room)
+            is_new = (len(before.names) <= places) & (places < len(roster.names))
+            state = steps.rearrange(self.packed, words, snapshot.state, arms, is_new)
+        else:
+            steps.make_room_for_code()
+            state = with_arms(steps.key_of(words), snapshot.state, jax.device_put(arms))
         return snapshot._replace(state=state, keys=snapshot.keys.after_update())
 
     def _health(self, state: Any) -> Any:

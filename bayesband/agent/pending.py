@@ -1,7 +1,8 @@
 """Choices that await their reward, kept for a policy that weights rewards by probability."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,37 +11,67 @@ MOST_FOR_AN_ARM = 1_000_000
 _SEARCHED = 100
 
 
-class Pending:
-    """For each arm's place, the probabilities of its unanswered choices, oldest first."""
+class _Queue(NamedTuple):
+    """`oldest`, and then `log[start:end]`. Later queues append to the same log, past `end`."""
 
-    def __init__(self, places: Iterable[int] = (), probabilities: Iterable[float] = ()) -> None:
-        self._queues: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=MOST_FOR_AN_ARM))
-        for place, probability in zip(places, probabilities, strict=True):
-            self.add(place, probability)
+    oldest: tuple[float, ...]
+    log: list[float]
+    start: int
+    end: int
 
-    def add(self, place: int, probability: float) -> None:
-        self._queues[place].append(probability)
+    def first(self, number: int) -> list[float]:
+        return [*self.oldest, *self.log[self.start : min(self.start + number, self.end)]][:number]
+
+    def plus(self, probabilities: list[float]) -> "_Queue":
+        oldest, log, start, end = self
+        if len(log) != end or start > end // 2:
+            log, start = log[start:end], 0
+        log.extend(probabilities)
+        return _Queue(oldest, log, max(start, len(log) - MOST_FOR_AN_ARM), len(log))
+
+    def answered(self, probabilities: list[float]) -> "_Queue":
+        """For each, without the oldest choice that had it, or else the oldest of all."""
+        oldest, start = list(self.oldest), self.start
+        for probability in probabilities:
+            # Searching only the oldest keeps a long backlog from slowing every call.
+            more = self.log[start : min(start + _SEARCHED - len(oldest), self.end)]
+            oldest, start = oldest + more, start + len(more)
+            if oldest:
+                del oldest[oldest.index(probability) if probability in oldest else 0]
+        return self._replace(oldest=tuple(oldest), start=start)
+
+
+class Pending(NamedTuple):
+    """For each arm's place, the probabilities of its unanswered choices. It is a value."""
+
+    queues: dict[int, _Queue]
+
+    def plus(self, places: Iterable[int], probabilities: Iterable[float]) -> "Pending":
+        added = {p: self._queue(p).plus(x) for p, x in _by_place(places, probabilities).items()}
+        return Pending(self.queues | added)
+
+    def answered(self, places: Iterable[int], probabilities: Iterable[float]) -> "Pending":
+        left = {p: self._queue(p).answered(x) for p, x in _by_place(places, probabilities).items()}
+        return Pending(self.queues | left)
 
     def oldest(self, places: np.ndarray) -> np.ndarray:
         """The probability that each row answers, or NaN once its arm has no choice left."""
-        queues = {place: iter(self._queues[place]) for place in set(places.tolist())}
+        wanted = zip(*np.unique(places, return_counts=True), strict=True)
+        queues = {place: iter(self._queue(place).first(number)) for place, number in wanted}
         return np.array([next(queues[place], np.nan) for place in places.tolist()])
 
-    def answer(self, places: np.ndarray, probabilities: np.ndarray) -> None:
-        """For each row, drop the oldest choice with its probability, or else the oldest of all."""
-        for place, probability in zip(places.tolist(), probabilities.tolist(), strict=True):
-            queue = self._queues[place]
-            # Searching only the oldest keeps a long backlog from slowing every call.
-            for position, waiting in zip(range(_SEARCHED), queue, strict=False):
-                if waiting == probability:
-                    del queue[position]
-                    break
-            else:
-                if queue:
-                    queue.popleft()
-
     def columns(self) -> tuple[np.ndarray, np.ndarray]:
-        """The arguments that would make a copy."""
-        lengths = [len(queue) for queue in self._queues.values()]
-        places = np.repeat(np.array(list(self._queues), int), lengths)
-        return places, np.array([p for queue in self._queues.values() for p in queue], float)
+        """What `plus` would make a copy from."""
+        queues = [queue.first(_SEARCHED + queue.end) for queue in self.queues.values()]
+        places = np.repeat(np.array(list(self.queues), int), list(map(len, queues)))
+        return places, np.array([p for queue in queues for p in queue], float)
+
+    def _queue(self, place: int) -> _Queue:
+        return self.queues.get(place) or _Queue((), [], 0, 0)
+
+
+def _by_place(places: Iterable[int], values: Iterable[float]) -> dict[int, list[float]]:
+    groups = defaultdict(list)
+    for place, value in zip(places, values, strict=True):
+        groups[place].append(value)
+    return groups

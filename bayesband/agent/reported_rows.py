@@ -1,13 +1,15 @@
 """Checking what an agent is told, and handing it to the policy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayesband.agent.roster import LARGEST_NUMBER, Roster, is_many, require_ordinary
+from bayesband.agent.columns import LARGEST_NUMBER, require_ordinary
+from bayesband.agent.roster import Roster, is_many
 from bayesband.checks import PROPENSITY, Domain, as_numbers, require_one_per_row
+from bayesband.labels import aligned, in_order, is_table, labels_of
 from bayesband.observations import read_observations
 from bayesband.play import Feedback
 
@@ -18,7 +20,8 @@ _COUNT = Domain("a whole number from 0 to 1e15", low=0, high=1e15, whole=True)
 
 def read_feedback(roster: Roster, name: Any, given: Feedback) -> tuple[np.ndarray, Feedback]:
     """Each row's arm and numbers. One name, count, variance or probability serves all rows."""
-    reward = as_numbers("reward" if given.size is None else "mean", given.reward)
+    title = "reward" if given.size is None else "mean"
+    reward = as_numbers(title, for_rows(roster, title, given.reward, name))
     places = (
         roster.places_of(name) if is_many(name) else np.full(reward.size, roster.place_of(name))
     )
@@ -31,7 +34,7 @@ def read_feedback(roster: Roster, name: Any, given: Feedback) -> tuple[np.ndarra
     def column(title: str, values: Any, domain: Domain | None) -> np.ndarray | None:
         if values is None:
             return None
-        values = as_numbers(title, values)
+        values = as_numbers(title, for_rows(roster, title, values, name))
         require_one_per_row(title, values, len(places))
         if domain:
             domain.require(title, values)
@@ -44,6 +47,33 @@ def read_feedback(roster: Roster, name: Any, given: Feedback) -> tuple[np.ndarra
         column("variance", given.variance, None),
         column("probability", given.propensity, PROPENSITY),
     )
+
+
+def for_rows(roster: Roster, what: str, value: Any, name: Any) -> Any:
+    """`value` in the order of the rows, if it is labelled by arm, or by row as `name` is."""
+    if not (isinstance(value, Mapping) or is_table(value)):
+        return value
+    labels = labels_of(value, roster.places)
+    if is_table(name) and is_table(value):
+        is_by_row = value.index.equals(name.index) or value.index.isin(name.index).all()
+        if is_by_row or labels is None:
+            return aligned(what, value, name)
+    if labels is None or (is_table(value) and _are_of_rows(roster, labels, value.index, name)):
+        return value
+    roster.places_of(labels)
+    names = list(name) if is_many(name) else [name]
+    entries = in_order(what, value, names, roster.places)
+    return entries if is_many(name) else np.asarray(entries).squeeze(0 if len(entries) == 1 else ())
+
+
+def _are_of_rows(roster: Roster, labels: list[Any], index: Any, name: Any) -> bool:
+    """Whether they are a log's own, such as row numbers, dates or users, and not arms."""
+    known = [label in roster.places for label in labels]
+    if index.name is None and all(isinstance(label, int) for label in labels):
+        names = list(name) if is_many(name) else []
+        return not (all(known) and len(set(names)) == len(names) and set(names) <= set(labels))
+    spelled = {str(other).lower() for other in roster.names}
+    return not any(known) and not any(str(label).lower() in spelled for label in labels)
 
 
 def require_accepted(policy: object, support: Domain, rows: Feedback) -> None:

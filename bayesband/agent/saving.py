@@ -1,13 +1,13 @@
 """An agent's snapshot to and from an archive. docs/saved-format.md describes the format."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from bayesband.abilities import stores_rows
+from bayesband.agent.inspection import with_settings_by_name
 from bayesband.agent.key_counters import KeyCounters
 from bayesband.agent.learner import Learner, Snapshot
 from bayesband.agent.pending import Pending
@@ -19,33 +19,26 @@ from bayesband.storage import archive, description, schema
 _COUNTERS = "choices", "updates"
 
 
-def save(
-    path: str | os.PathLike[str],
-    policy: Policy,
-    horizon: int | None,
-    snapshot: Snapshot,
-    pending: Pending,
-) -> None:
+def save(path: archive.File, policy: Policy, horizon: int | None, snapshot: Snapshot) -> None:
     roster = snapshot.roster
     header = {
         "policy": description.describe(policy),
         "horizon": horizon,
-        "names": roster.names,
-        "in_play": roster.in_play,
-        "context_size": roster.context_size,
+        **roster.saved(),
+        "has_forgotten": snapshot.has_forgotten,
         # As text, since many JSON readers round numbers past 2^53.
         "random": dict(zip(_COUNTERS, map(str, snapshot.keys), strict=True)),
     }
     arrays = {"features": roster.features, "counts": snapshot.counts}
-    arrays["pending/arm"], arrays["pending/probability"] = pending.columns()
+    arrays["pending/arm"], arrays["pending/probability"] = snapshot.pending.columns()
     archive.write(path, header, arrays | schema.arrays_of(snapshot.state))
 
 
 class Saved:
     """A file that has been read. Each part is checked as it is asked for."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = path
+    def __init__(self, path: archive.File) -> None:
+        self._path = archive.name_of(path)
         self._header, self._arrays = archive.read(path)
         with self._checking():
             horizon = self._header["horizon"]
@@ -64,6 +57,9 @@ class Saved:
             )
         if given is not None:
             require_policy("The policy", given)
+            with self._checking():
+                names = list(self._header["names"])
+            given = with_settings_by_name(given, names)
             difference = description.difference(saved, description.describe(given))
             if difference:
                 raise ValueError(
@@ -84,21 +80,16 @@ class Saved:
     def snapshot(self, learner: Learner) -> Snapshot:
         with self._checking():
             header, counts = self._header, self._arrays["counts"]
-            roster = Roster.restored(
-                header["names"], header["in_play"], self._arrays["features"], header["context_size"]
-            )
+            roster = learner.fitted(Roster.restored(header, self._arrays["features"]))
             NON_NEGATIVE.require("counts", counts.reshape(len(roster.names)))
             keys = KeyCounters(*(int(header["random"][name]) for name in _COUNTERS))
-        size = roster.context_size
-        return Snapshot(
-            roster, None if size is None else self._state(learner, roster, size), counts, keys
-        )
-
-    def pending(self) -> Pending:
-        with self._checking():
             places, chances = self._arrays["pending/arm"], self._arrays["pending/probability"]
             PROBABILITY.require("pending/probability", chances)
-            return Pending(places.tolist(), chances.tolist())
+            pending = Pending({}).plus(places.tolist(), chances.tolist())
+            has_forgotten = bool(header["has_forgotten"])
+        size = roster.context_size
+        state = None if size is None else self._state(learner, roster, size)
+        return Snapshot(roster, state, counts, keys, pending, has_forgotten)
 
     def _state(self, learner: Learner, roster: Roster, context_size: int) -> Any:
         shapes = learner.shapes(roster, context_size)

@@ -3,6 +3,7 @@
 Each takes the policy packed, and keys as their two raw words, which cost the least to pass.
 """
 
+import itertools
 from typing import Any
 
 import jax
@@ -11,16 +12,13 @@ from jax import Array
 
 from bayesband import play
 from bayesband.abilities import PolicyAbility, PosteriorAbility, posterior_of
-from bayesband.arms import Arms, availability
-from bayesband.choice import best_rows, choose
+from bayesband.arms import Arms
 from bayesband.packing import unpack
 from bayesband.policies.horizon import capacity_for
-from bayesband.policies.randomized import evenly_over
 from bayesband.row_buffer import RowBuffer
 
-# Scorings behind an estimated probability. One that itself rests on many draws costs far more.
-_SCORINGS, _COSTLY_SCORINGS = 8192, 1024
-_SCORES_AT_ONCE = 2**12
+_RESHAPINGS_BETWEEN_CLEARINGS = 32
+_reshapings = itertools.count(1)
 
 
 def key_of(words: Any) -> Array:
@@ -58,34 +56,16 @@ def pick(packed: Any, words: Array, state: Any, arms: Arms) -> tuple[Array, Arra
 
 
 @jax.jit
-def probabilities(packed: Any, words: Array, state: Any, arms: Arms) -> Array:
-    """Exact where the policy states them or has no noise, and otherwise shares of many scorings."""
+def rearrange(packed: Any, words: Array, state: Any, arms: Arms, is_new: Array) -> Any:
     policy = unpack(packed)
-    if stated := PolicyAbility.probabilities.of(policy):
-        return stated(state, arms)
-
-    def shares(key: Array) -> Array:
-        best = best_rows(policy.scores(key, state, arms), availability(arms))
-        return jnp.where(best.any(), evenly_over(best), jnp.nan)
-
-    def add(total: Array, keys: Array) -> tuple[Array, None]:
-        return total + jax.vmap(shares)(keys).sum(axis=0), None
-
-    is_sampled = PosteriorAbility.health.of(posterior_of(policy, state)) is not None
-    num = _COSTLY_SCORINGS if is_sampled or PolicyAbility.num_draws.of(policy) else _SCORINGS
-    at_once = min(num // 32, 2 ** (_SCORES_AT_ONCE // len(arms.index)).bit_length())
-    keys = jax.random.split(key_of(words), (num // at_once, at_once))
-    return jax.lax.scan(add, jnp.zeros(len(arms.index)), keys)[0] / num
+    state, welcome = policy.with_arms(key_of(words), state, arms), PolicyAbility.welcome.of(policy)
+    return state if welcome is None else welcome(state, arms, is_new)
 
 
-@jax.jit
-def draw(words: Array, chances: Array, arms: Arms, floor: Array) -> tuple[Array, Array]:
-    """A row and its probability, once `chances` are mixed with enough of an even split."""
-    available = availability(arms)
-    chances = floor * available + jnp.maximum(1 - floor * available.sum(), 0) * chances
-    noise_key, tie_key = jax.random.split(key_of(words[1]))
-    row = choose(tie_key, jnp.log(chances) + jax.random.gumbel(noise_key, chances.shape), arms)
-    return row, chances[row]
+def make_room_for_code() -> None:
+    """Without spare arms each new one compiles afresh, and JAX never frees that code unasked."""
+    if next(_reshapings) % _RESHAPINGS_BETWEEN_CLEARINGS == 0:
+        jax.clear_caches()
 
 
 @jax.jit

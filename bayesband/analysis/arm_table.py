@@ -21,7 +21,8 @@ def arm_table(
 ) -> "pandas.DataFrame":
     """Each row's posterior mean, its central 95% interval, and how it stands against the others.
 
-    `names` and `counts` have an entry for each row. A figure is NaN where there is too little data.
+    `names` and `counts` have an entry for each row but any padding at the end. A figure is NaN
+    where there is too little data.
     """
     import pandas
 
@@ -35,7 +36,9 @@ def arm_table(
         "probability_best": probability,
         "expected_loss": loss,
     }
-    table = pandas.DataFrame({name: np.asarray(x, float) for name, x in figures.items()})
+    table = pandas.DataFrame(
+        {name: np.asarray(x, float)[: len(names)] for name, x in figures.items()}
+    )
     table = table.where(np.isfinite(table))
     # Left to itself, pandas would turn the names 1 and 2.5 into floats, and None into NaN.
     table.insert(0, "arm", pandas.Series(list(names), dtype=object))

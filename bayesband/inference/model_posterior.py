@@ -74,6 +74,15 @@ class ModelPosterior(Frozen):
         prior_key, fit_key = jax.random.split(as_key(key))
         return self._followed_by(self._moved_to(fit_key, self.engine.prior(prior_key, arms, 0)))
 
+    def retract(self, key: Key, played: Arms, reward: Any) -> Self:
+        """Without one row that was observed singly. It needs a fit from the start."""
+        if self.rows is None:
+            raise ValueError("This posterior keeps no rows to take one back from. Use refit=True.")
+        gone = self._read_rows(played, reward, None, None)
+        prior_key, fit_key = jax.random.split(as_key(key))
+        left = self._replace(rows=self.rows.without(gone))
+        return self._followed_by(left._moved_to(fit_key, self.engine.prior(prior_key, played, 0)))
+
     def sample(self, key: Key, arms: Arms) -> Array:
         return self._sample(as_key(key), self._checked(arms))
 

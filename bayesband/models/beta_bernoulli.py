@@ -14,6 +14,7 @@ from bayesband.frozen import Setting, setting, static
 from bayesband.models.independent import IndependentModel
 from bayesband.numerics.gamma_draws import beta_draws
 from bayesband.numerics.moments import Moments
+from bayesband.numerics.noise import Noise
 from bayesband.numerics.quantiles import beta_upper_quantile
 from bayesband.observations import read_observations, require_single_rows
 
@@ -70,6 +71,10 @@ class BetaBernoulli(IndependentModel):
             rows = rows._replace(total=won)
         return moments.add(*rows)
 
+    def _retract(self, moments: Moments, arm: Array, reward: Array) -> Moments:
+        """Which way a reward between 0 and 1 was binarized is not kept."""
+        return super()._retract(moments, arm, jnp.where(reward % 1 == 0, reward, jnp.nan))
+
     def _shapes(self, moments: Moments) -> tuple[Array, Array]:
         return self.alpha + moments.total, self.beta + moments.counts.minus(moments.totals)
 
@@ -83,5 +88,5 @@ class BetaBernoulli(IndependentModel):
         a, b = self._shapes(moments)
         return a / (a + b)
 
-    def _draw(self, key: Array, moments: Moments) -> dict[str, Array]:
-        return {"mu": beta_draws(key, *self._shapes(moments))}
+    def _draw(self, noise: Noise, moments: Moments) -> dict[str, Array]:
+        return {"mu": beta_draws(noise, *self._shapes(moments))}

@@ -11,6 +11,7 @@ from bayesband.frozen import Setting, setting
 from bayesband.models.independent import IndependentModel
 from bayesband.numerics.gamma_draws import gamma_shifts
 from bayesband.numerics.moments import Moments
+from bayesband.numerics.noise import Noise
 from bayesband.numerics.quantiles import inverse_gamma_upper_quantile
 
 
@@ -49,6 +50,6 @@ class GammaExponential(IndependentModel):
     def _means(self, moments: Moments) -> Array:
         return (self.rate + moments.total) / jnp.maximum(self.shape + moments.size - 1, 0)
 
-    def _draw(self, key: Array, moments: Moments) -> dict[str, Array]:
+    def _draw(self, noise: Noise, moments: Moments) -> dict[str, Array]:
         shape = self.shape + moments.size
-        return {"mu": (self.rate + moments.total) / shape * jnp.exp(-gamma_shifts(key, shape))}
+        return {"mu": (self.rate + moments.total) / shape * jnp.exp(-gamma_shifts(noise, shape))}

@@ -11,6 +11,7 @@ from bayesband.frozen import Setting, setting
 from bayesband.models.independent import IndependentModel
 from bayesband.numerics.gamma_draws import gamma_shifts
 from bayesband.numerics.moments import Moments
+from bayesband.numerics.noise import Noise
 from bayesband.numerics.quantiles import gamma_upper_quantile
 
 
@@ -49,5 +50,7 @@ class GammaPoisson(IndependentModel):
     def _means(self, moments: Moments) -> Array:
         return (self.shape + moments.total) / (self.rate + moments.size)
 
-    def _draw(self, key: Array, moments: Moments) -> dict[str, Array]:
-        return {"mu": self._means(moments) * jnp.exp(gamma_shifts(key, self.shape + moments.total))}
+    def _draw(self, noise: Noise, moments: Moments) -> dict[str, Array]:
+        return {
+            "mu": self._means(moments) * jnp.exp(gamma_shifts(noise, self.shape + moments.total))
+        }

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -13,6 +14,7 @@ from bayesband.checks import OPEN_PROBABILITY, POSITIVE, Key, as_key, as_size
 from bayesband.frozen import Frozen, Setting, as_setting, setting, static
 from bayesband.models.coefficients import Coefficients
 from bayesband.numerics.arrays import row_dot
+from bayesband.numerics.noise import Noise
 from bayesband.numerics.quantiles import normal_upper_quantile
 from bayesband.numerics.ridge import Ridge
 from bayesband.numerics.sums import CompensatedSum
@@ -47,6 +49,10 @@ class GaussianLinear(Coefficients, Frozen):
         with numpyro.plate("row", len(arms.index)):
             numpyro.sample("reward", dist.Normal(means, self.noise_scale), obs=reward)
 
+    @property
+    def allows_spare_arms(self) -> bool:
+        return np.ndim(self.prior_scale) < 2
+
     def prior(self, key: Key, arms: Arms, capacity: int | None = None) -> "LinearPosterior":
         """The posterior before any data. It needs no room, so `capacity` is ignored."""
         scale = self._theta_scale(arms)
@@ -69,6 +75,10 @@ class LinearPosterior(Frozen):
         return self.count.value
 
     @property
+    def independent_given_features(self) -> bool:
+        return self.model.per_arm
+
+    @property
     def site_dims(self) -> dict[str, tuple[str, ...]]:
         return {"theta": ("arm", "feature") if self.model.per_arm else ("feature",)}
 
@@ -84,12 +94,22 @@ class LinearPosterior(Frozen):
         factor = read_factor(factor)
         return self._replace(ridge=self.ridge.faded(factor), count=self.count.times(factor))
 
+    def retract(self, key: Key, played: Arms, reward: Any) -> Self:
+        ridge = self.ridge.without(*self._rows(played), self.model.noise_scale**-2, reward)
+        return self._replace(ridge=ridge, count=self.count.plus(-jnp.ones(())))
+
     def with_arms(self, key: Key, arms: Arms) -> Self:
         return self._replace(ridge=carried_over(self.ridge, self.model.prior(key, arms).ridge))
 
     def sample(self, key: Key, arms: Arms) -> Array:
-        arm, features = self._rows(arms)
-        return row_dot(features, self.ridge.draw(as_key(key))[arm])
+        (arm, features), theta = self._rows(arms), self.ridge.draw(as_key(key))
+        return row_dot(features, theta[arm] if self.model.per_arm else theta[0])
+
+    def sample_each(self, key: Key, arms: Arms) -> Array:
+        if not self.model.per_arm:
+            return self.sample(key, arms)
+        mean, scale = self.ridge.predict(*self._rows(arms))
+        return mean + scale * Noise.of(as_key(key), mean.shape).normal()
 
     def upper_quantile(self, arms: Arms, tail: Any, *, key: Key | None = None) -> Array:
         z = normal_upper_quantile(as_setting("tail", tail, OPEN_PROBABILITY))

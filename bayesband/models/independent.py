@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.abilities import InferenceAbility
 from bayesband.arms import Arms, carried_over, per_arm, per_row, require_same_arms, take_arms
 from bayesband.checks import OPEN_PROBABILITY, Key, as_key, as_size
 from bayesband.frozen import Frozen, as_setting
@@ -23,6 +24,10 @@ class IndependentModel(Frozen):
     """
 
     _needs_variance: ClassVar[bool] = False
+
+    @property
+    def allows_spare_arms(self) -> bool:
+        return not any(map(jnp.ndim, jax.tree.leaves(self)))
 
     def prior(self, key: Key, arms: Arms, capacity: int | None = None) -> "IndependentPosterior":
         """The posterior before any data. It needs no room, so `capacity` is ignored."""
@@ -45,6 +50,10 @@ class IndependentModel(Frozen):
         )
         return moments.add(*rows)
 
+    def _retract(self, moments: Moments, arm: Array, reward: Array) -> Moments:
+        support = InferenceAbility.reward_support.of(self)
+        return moments.without(arm, reward, support.low, support.high)
+
     def _upper_quantiles(self, moments: Moments, tail: Array) -> Array:
         raise NotImplementedError
 
@@ -57,8 +66,8 @@ class IndependentModel(Frozen):
     def _collapsed(self, moments: Moments) -> Array:
         return jnp.zeros(moments.size.shape, bool)
 
-    def _draw(self, key: Array, moments: Moments) -> dict[str, Array]:
-        return {"mu": self._upper_quantiles(moments, Noise.of(key, moments.size.shape).uniform())}
+    def _draw(self, noise: Noise, moments: Moments) -> dict[str, Array]:
+        return {"mu": self._upper_quantiles(moments, noise.uniform())}
 
 
 @saved_as("model", "moments")
@@ -98,12 +107,17 @@ class IndependentPosterior(Frozen):
     def forget(self, factor: Any, *, key: Key | None = None) -> Self:
         return self._replace(moments=self.moments.faded(read_factor(factor)))
 
+    def retract(self, key: Key, played: Arms, reward: Any) -> Self:
+        return self._replace(moments=self.model._retract(self.moments, played.index[0], reward[0]))
+
     def with_arms(self, key: Key, arms: Arms) -> Self:
         return self._replace(
             moments=carried_over(self.moments, self.model.prior(key, arms).moments)
         )
 
     def sample(self, key: Key, arms: Arms) -> Array:
+        if len(arms.index) < arms.num_arms:
+            return self._draw_rows(as_key(key), arms)
         return per_row(self._draw(as_key(key))["mu"], arms)
 
     def upper_quantile(self, arms: Arms, tail: Any, *, key: Key | None = None) -> Array:
@@ -121,4 +135,11 @@ class IndependentPosterior(Frozen):
 
     @jax.jit
     def _draw(self, key: Array) -> dict[str, Array]:
-        return self.model._draw(key, self.moments)
+        return self.model._draw(Noise.of(key, self.moments.size.shape), self.moments)
+
+    @jax.jit
+    def _draw_rows(self, key: Array, arms: Arms) -> Array:
+        """What `_draw` gives these rows, without drawing for the other arms."""
+        model, moments = take_arms((self.model, self.moments), arms)
+        noise = Noise.of(key)._replace(element=arms.index.astype("uint32"))
+        return model._draw(noise, moments)["mu"]

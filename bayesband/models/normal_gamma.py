@@ -97,9 +97,9 @@ class NormalGamma(IndependentModel):
         mean, _, shape, _, proper = self._parameters(moments)
         return jnp.where(proper & (shape > 0.5), mean, jnp.nan)
 
-    def _draw(self, key: Array, moments: Moments) -> dict[str, Array]:
+    def _draw(self, noise: Noise, moments: Moments) -> dict[str, Array]:
         mean, size, shape, rate, proper = self._parameters(moments)
-        shift, z = gamma_shifts(key, shape), Noise.of(key, shape.shape).normal(stream=2)
+        shift, z = gamma_shifts(noise, shape), noise.normal(stream=2)
         spread = jnp.sqrt(rate / (shape * size)) * jnp.exp(-shift / 2) * z
         tau = jnp.where(proper, shape / rate * jnp.exp(shift), 0)
         return {"mu": mean + jnp.where(proper, spread, jnp.inf), "tau": tau}

@@ -46,6 +46,7 @@ class SpikeSlabLinear(Frozen):
     inclusion: Setting = setting(PROBABILITY, default=0.5, ndim=(0, 1))
 
     shares_one_theta: ClassVar[bool] = True
+    allows_spare_arms: ClassVar[bool] = True
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
         features = features_of(arms, self)

@@ -47,6 +47,9 @@ class MixturePosterior(Frozen):
     def forget(self, factor: Any, *, key: Key | None = None) -> Self:
         return self._replace(full=self.full.forget(factor))
 
+    def retract(self, key: Key, played: Arms, reward: Any) -> Self:
+        return self._replace(full=self.full.retract(key, played, reward))
+
     def with_arms(self, key: Key, arms: Arms) -> Self:
         """One theta serves any arms."""
         return self
@@ -151,6 +154,9 @@ class CollapsedPosterior(MixturePosterior):
         """Without a `key`, the sweeps are left to the next update."""
         faded = super().forget(factor)
         return faded if key is None else self._followed_by(key, faded)
+
+    def retract(self, key: Key, played: Arms, reward: Any) -> Self:
+        return self._followed_by(key, super().retract(key, played, reward))
 
     def chains(self, key: Key) -> Chains:
         num_chains = len(self.visited)

@@ -27,14 +27,16 @@ _TERMS = 12
 _REACH = 5.4  # normal scores are clipped here, just beyond any that float32 can draw
 
 
-def beta_draws(key: Array, a: Array, b: Array) -> Array:
+@batch_last
+def beta_draws(noise: Noise, a: Array, b: Array) -> Array:
     """One draw from Beta(a, b) for each element of two arrays of one shape."""
-    return _beta_draws(Noise.of(key, a.shape), a, b)
+    return from_shift(a, b, _shifts(noise, a, stream=0) - _shifts(noise, b, stream=2))
 
 
-def gamma_shifts(key: Array, shape: Array) -> Array:
+@batch_last
+def gamma_shifts(noise: Noise, shape: Array) -> Array:
     """log(G/shape) for one draw G ~ Gamma(shape, 1) of each element. It uses streams 0 and 1."""
-    return _gamma_shifts(Noise.of(key, shape.shape), shape)
+    return _shifts(noise, shape, stream=0)
 
 
 @jax.jit
@@ -43,16 +45,6 @@ def shift_at_score(shape: Array, z: Array) -> Array:
     c, z = jax.lax.rsqrt(shape), jnp.clip(z, -_REACH, _REACH)
     polynomials = [_horner(row, c * z / _REACH) for row in _coefficients().tolist()]
     return c * sum(x * y for x, y in zip(_leading_factors(c, z), polynomials, strict=True))
-
-
-@batch_last
-def _gamma_shifts(noise: Noise, shape: Array) -> Array:
-    return _shifts(noise, shape, stream=0)
-
-
-@batch_last
-def _beta_draws(noise: Noise, a: Array, b: Array) -> Array:
-    return from_shift(a, b, _shifts(noise, a, stream=0) - _shifts(noise, b, stream=2))
 
 
 def _shifts(noise: Noise, shape: Array, stream: int) -> Array:

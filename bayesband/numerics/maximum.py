@@ -4,6 +4,8 @@ Between its quantiles a variable's normal score is taken to be linear, which is 
 one. Each variable is continuous, or a single point.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,14 +14,16 @@ from scipy import special
 
 # The lower end is as far as a float32 tail can be told from 1.
 _LOWEST_SCORE, _HIGHEST_SCORE = -5.0, 6.0
-_QUANTILES, _GRID_POINTS = 257, 1024
+# How many quantiles each variable is given by. The last two keep probabilities within about 0.001
+# and 0.005.
+FINE, MEDIUM, COARSE = 257, 65, 23
 # Stands for log 0, and still subtracts from itself.
 _IMPOSSIBLE = -1e6
 
 
-def tails() -> np.ndarray:
+def tails(number: int) -> np.ndarray:
     """The tail probabilities at which each variable's upper quantiles are needed."""
-    scores = np.linspace(_LOWEST_SCORE, _HIGHEST_SCORE, _QUANTILES)
+    scores = np.linspace(_LOWEST_SCORE, _HIGHEST_SCORE, number)
     return special.ndtr(-scores).astype(jnp.result_type(float))
 
 
@@ -27,24 +31,27 @@ def largest_of(quantiles: Array, included: Array, leader: Array) -> tuple[Array,
     """Each included variable's probability of being the largest, and E[largest − the leader].
 
     Args:
-        quantiles: `float[n, m]`, each variable's upper quantiles at `tails()`.
+        quantiles: `float[n, m]`, each variable's upper quantiles at `tails(m)`.
         included: `bool[n]`, the variables that take part.
         leader: the position of one of them.
     """
-    scores, limit = -special.ndtri(tails()), jnp.finfo(quantiles.dtype).max / 4
+    scores, limit = -special.ndtri(tails(quantiles.shape[1])), jnp.finfo(quantiles.dtype).max / 4
     quantiles = jnp.where(included[:, None], jnp.clip(quantiles, -limit, limit), -limit)
     quantiles = jax.lax.cummax(quantiles, axis=1)
-    grid = _follow_the_largest(quantiles, scores)
 
-    def log_cdf(own: Array) -> Array:
-        score = jnp.interp(grid, own, scores)
-        smaller_tail = jax.lax.erfc(jnp.abs(score) * 0.5**0.5) / 2
-        inside = jnp.where(score < 0, jnp.log(smaller_tail), jnp.log1p(-smaller_tail))
-        # A first cell without width holds the mass of single points at the foot of the grid.
-        foot = jnp.where(own[0] >= grid[0], _IMPOSSIBLE, inside[0])
-        return jnp.append(foot, jnp.where(grid >= own[-1], 0, inside))
+    def log_cdfs(points: Array) -> Array:
+        def of_one(own: Array) -> Array:
+            score = jnp.interp(points, own, scores)
+            smaller_tail = jax.lax.erfc(jnp.abs(score) * 0.5**0.5) / 2
+            inside = jnp.where(score < 0, jnp.log(smaller_tail), jnp.log1p(-smaller_tail))
+            return jnp.where(points >= own[-1], 0, inside)
 
-    log_below = jnp.where(included[:, None], jax.vmap(log_cdf)(quantiles), 0)
+        return jnp.where(included[:, None], jax.vmap(of_one)(quantiles), 0)
+
+    grid, log_below = _follow_the_largest(quantiles.max(axis=0), log_cdfs)
+    # A first cell without width holds the mass of single points at the foot of the grid.
+    foot = jnp.where(included & (quantiles[:, 0] >= grid[0]), _IMPOSSIBLE, log_below[:, 0])
+    log_below = jnp.column_stack([foot, log_below])
     log_all_below = log_below.sum(axis=0)
 
     # The largest falls in each cell with a known probability, shared by the rise in each log CDF.
@@ -62,11 +69,19 @@ def largest_of(quantiles: Array, included: Array, leader: Array) -> tuple[Array,
     return shares / shares.sum(), on_grid + below_grid
 
 
-def _follow_the_largest(quantiles: Array, scores: np.ndarray) -> Array:
-    """Rising points between which the largest seldom falls, however unlike the widths are."""
-    steps = jnp.asarray(np.diff(special.log_ndtr(scores), prepend=_IMPOSSIBLE), quantiles.dtype)
-    pooled = quantiles.ravel()
-    downwards = jnp.argsort(pooled, descending=True, stable=False)
-    minus_log_cdf = jnp.cumsum(steps[downwards % len(scores)])
-    levels = -special.log_ndtr(np.linspace(_LOWEST_SCORE - 0.5, _HIGHEST_SCORE + 0.5, _GRID_POINTS))
-    return pooled[downwards[jnp.searchsorted(minus_log_cdf, levels)]]
+def _follow_the_largest(grid: Array, log_cdfs: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Rising points between which the largest seldom falls, and each variable's log CDF there.
+
+    Twice, points are added at evenly spread quantiles of the largest, as the last ones show it.
+    """
+    number, log_below = len(grid) * 3 // 2, log_cdfs(grid)
+    for offset in 0.25, 0.75:
+        scores = _LOWEST_SCORE + (np.arange(number) + offset) / number * (
+            _HIGHEST_SCORE - _LOWEST_SCORE
+        )
+        known = -jnp.log(jnp.maximum(-log_below.sum(axis=0), 1e-30))
+        more = jnp.interp(-np.log(-special.log_ndtr(scores)), known, grid)
+        grid, log_below = jnp.append(grid, more), jnp.hstack([log_below, log_cdfs(more)])
+        order = jnp.argsort(grid)
+        grid, log_below = grid[order], log_below[:, order]
+    return grid, log_below

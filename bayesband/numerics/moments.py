@@ -74,6 +74,27 @@ class Moments(NamedTuple):
         ]
         return fold_rows(lambda moments, rows: moments._add_block(*rows), self, blocks)
 
+    @jax.jit(static_argnames=["low", "high"])
+    def without(self, group: Array, value: Array, low: float, high: float) -> "Moments":
+        """Without one value. NaN if the rest could not be values from `low` to `high`."""
+        one = 1.0 * (jnp.arange(len(self.size)) == group)
+        counts, totals = self.counts.plus(-one), self.totals.plus(-one * value)
+        size, total = counts.value, totals.value
+        slack = 1e-9 * (jnp.abs(self.total) + jnp.abs(value))
+        least, most = (jnp.where(size > 0, size * bound, 0) for bound in (low, high))
+        fits = (size >= 0) & (total >= least - slack) & (total <= most + slack)
+        squares = self.squares
+        if squares is not None:
+            apart = value - _ratio(total, size)
+            lost = one * _ratio(size, self.size) * apart * apart
+            rounding = 1e-9 * squares.value + 1e-5 * slack * (jnp.abs(apart) + slack)
+            fits &= (lost <= squares.value + rounding) & (
+                (size > 1) | (squares.value <= lost + rounding)
+            )
+            squares = squares.plus(-jnp.minimum(lost, squares.value)).times(size > 1)
+        totals = totals.plus(jnp.clip(total, least, most) - total).times(size > 0)
+        return Moments(counts.times(jnp.where(fits | (one == 0), 1, jnp.nan)), totals, squares)
+
     def _add_block(self, group: Array, size: Array, total: Array, squares: Array) -> "Moments":
         def by_group(values: Array) -> Array:
             return jax.ops.segment_sum(values, group, num_segments=len(self.size))

@@ -9,7 +9,7 @@ Some coefficients may be shared by all groups while the rest belong to one. With
 columns ordered first, R is an arrow: a block for each group, and one shared block at its tip.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from bayesband.saved_names import saved_as
 
 # A rotation needs pivots above 0.
 _LEAST_FACTOR = 1e-24
+_MOST_ENTRIES = 2**29
 
 
 @saved_as("own", "shared", "root_penalty")
@@ -37,7 +38,13 @@ class Ridge(NamedTuple):
     @classmethod
     def empty(cls, root_penalty: Array, num_shared: int) -> "Ridge":
         """`root_penalty[groups, d]` is the square root of each coefficient's penalty."""
-        size = root_penalty.shape[1]
+        num_groups, size = root_penalty.shape
+        entries = (num_shared + num_groups * (size - num_shared)) * size
+        if entries > _MOST_ENTRIES:
+            raise ValueError(
+                f"A regression on {size:,} features would hold {entries:,} numbers, and the limit "
+                f"is {_MOST_ENTRIES:,}. Use fewer features or arms, such as by hashing or PCA."
+            )
         own = root_penalty[:, num_shared:, None] * jnp.eye(size - num_shared, size + 1)
         shared = root_penalty[0, :num_shared, None] * jnp.eye(num_shared, num_shared + 1)
         return cls(CompensatedSum.of(own), CompensatedSum.of(shared), root_penalty)
@@ -60,7 +67,18 @@ class Ridge(NamedTuple):
         root = jnp.sqrt(weight)[:, None]
         target = total[:, None] / jnp.where(root > 0, root, 1)
         rows = jnp.hstack([jnp.where(root > 0, root * self._own_first(features), 0), target])
-        return fold_rows(lambda ridge, row: ridge._add_row(*row), self, (group, rows))
+        return fold_rows(
+            lambda ridge, row: ridge._add_row(row[0], row[1], _rotate_in), self, (group, rows)
+        )
+
+    @jax.jit
+    def without(self, group: Array, features: Array, weight: Array, target: Array) -> "Ridge":
+        """Without one row. NaN if that would leave less than the penalty."""
+        row = jnp.sqrt(weight) * jnp.append(self._own_first(features)[0], target)
+        left = self._add_row(group[0], row, _rotate_out)
+        pivots = jnp.append(jnp.diagonal(left.shared.value), jnp.diagonal(left.own.value[group[0]]))
+        fits = (pivots >= (1 - 1e-6) * self.root_penalty[group[0]]).all()
+        return jax.tree.map(lambda x: jnp.where(fits, x, jnp.nan), left)
 
     @jax.jit
     def faded(self, factor: Array) -> "Ridge":
@@ -76,13 +94,13 @@ class Ridge(NamedTuple):
         rows = jnp.eye(self.num_features)[feature] * self.root_penalty[group, feature, None]
         return scaled.add(group, rows, jnp.full(len(rows), 1 - factor), jnp.zeros(len(rows)))
 
-    def _add_row(self, group: Array, row: Array) -> "Ridge":
+    def _add_row(self, group: Array, row: Array, rotate: Any) -> "Ridge":
         own, shared = self.own, self.shared
         if own.value.size:
-            block, row = _rotate_in(jax.tree.map(lambda blocks: blocks[group], own), row)
+            block, row = rotate(jax.tree.map(lambda blocks: blocks[group], own), row)
             own = jax.tree.map(lambda blocks, new: blocks.at[group].set(new), own, block)
         if shared.value.size:
-            shared, _ = _rotate_in(shared, row)
+            shared, _ = rotate(shared, row)
         return self._replace(own=own, shared=shared)
 
     @jax.jit
@@ -135,3 +153,17 @@ def _rotate_in(factor: CompensatedSum, row: Array) -> tuple[CompensatedSum, Arra
 
     row, factor = jax.lax.scan(rotate, row, (jnp.arange(pivots), factor))
     return factor, row[pivots:]
+
+
+def _rotate_out(factor: CompensatedSum, row: Array) -> tuple[CompensatedSum, Array]:
+    """The reverse of `_rotate_in`, by hyperbolic rotations."""
+
+    def rotate(row: Array, pivot: tuple[Array, CompensatedSum]) -> tuple[Array, CompensatedSum]:
+        j, line = pivot
+        sin = row[j] / line.value[j]
+        cos = jnp.sqrt((1 - sin) * (1 + sin))
+        line = line.plus((sin * sin / (1 + cos) * line.value - sin * row) / cos)
+        return jnp.where(jnp.arange(len(row)) > j, cos * row - sin * line.value, 0), line
+
+    row, factor = jax.lax.scan(rotate, row, (jnp.arange(len(factor.value)), factor))
+    return factor, row[len(factor.value) :]

@@ -54,6 +54,10 @@ class BayesOptimal(TablePlanner):
         _require_two(arms.num_arms, "There are")
         return super().init(key, arms, _checked(horizon))
 
+    @property
+    def allows_spare_arms(self) -> bool:
+        return False
+
     def with_arms(self, key: Key, state: BayesianState, arms: Arms) -> BayesianState:
         _require_two(arms.num_arms, "There would be")
         return state

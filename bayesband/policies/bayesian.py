@@ -32,6 +32,10 @@ class HoldsPosterior:
     def reward_support(self) -> Domain:
         return InferenceAbility.reward_support.of(self.inference)
 
+    @property
+    def allows_spare_arms(self) -> bool:
+        return InferenceAbility.allows_spare_arms.of(self.inference)
+
     def init(self, key: Key, arms: Arms, horizon: int | None) -> BayesianState:
         prior = self.inference.prior(as_key(key), arms, capacity_for(horizon))
         return BayesianState(prior, as_horizon(horizon))
@@ -59,6 +63,10 @@ class HoldsPosterior:
     def with_arms(self, key: Key, state: BayesianState, arms: Arms) -> BayesianState:
         with_arms = PosteriorAbility.with_arms.required_of(state.posterior)
         return state._replace(posterior=with_arms(as_key(key), arms))
+
+    def retract(self, key: Key, state: BayesianState, played: Arms, reward: Any) -> BayesianState:
+        retract = PosteriorAbility.retract.required_of(state.posterior)
+        return state._replace(posterior=retract(as_key(key), played, reward))
 
     def posterior(self, state: BayesianState) -> Posterior:
         """The posterior that `state` holds."""
@@ -139,3 +147,7 @@ class Thompson(BayesianPolicy):
 
     def scores(self, key: Key, state: BayesianState, arms: Arms) -> Array:
         return state.posterior.sample(as_key(key), arms)
+
+    @property
+    def plays_one_draw(self) -> bool:
+        return type(self).scores is Thompson.scores

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesband.arms import Arms, carried_over, per_row, require_same_arms
+from bayesband.abilities import PolicyAbility
+from bayesband.arms import Arms, availability, carried_over, per_row, require_same_arms
 from bayesband.checks import Key
 from bayesband.frozen import Frozen
 from bayesband.numerics.arrays import as_float
@@ -32,6 +33,7 @@ class EmpiricalPolicy(Frozen):
     """A policy whose state is each arm's moments."""
 
     uses_propensity: ClassVar[bool] = False
+    allows_spare_arms: ClassVar[bool] = True
     _needs_variance: ClassVar[bool] = False
 
     def init(self, key: Key, arms: Arms, horizon: int | None) -> EmpiricalState:
@@ -60,7 +62,12 @@ class EmpiricalPolicy(Frozen):
 
     def with_arms(self, key: Key, state: EmpiricalState, arms: Arms) -> EmpiricalState:
         moments = carried_over(state.moments, self.init(key, arms, None).moments)
-        return EmpiricalState(moments, state.horizon, as_float(len(arms.index)))
+        return EmpiricalState(moments, state.horizon, as_float(availability(arms).sum()))
+
+    def retract(self, key: Key, state: EmpiricalState, played: Arms, reward: Any) -> EmpiricalState:
+        support = PolicyAbility.reward_support.of(self)
+        moments = state.moments.without(played.index[0], reward[0], support.low, support.high)
+        return state._replace(moments=moments)
 
 
 class IndexRule(EmpiricalPolicy):

@@ -1,6 +1,6 @@
 """Exponential weights, for rewards that an adversary may have chosen."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,6 +55,9 @@ class Exp3(Randomized, Frozen):
     gamma: Setting = setting(PROBABILITY, default=0.0)
     estimator: str = static(default="loss")
 
+    allows_spare_arms: ClassVar[bool] = True
+    ranks_only_first: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_option(self._name("estimator"), self.estimator, ["loss", "gain"])
@@ -105,11 +108,15 @@ class Exp3(Randomized, Frozen):
         return state._replace(estimates=state.estimates.faded(read_factor(factor)))
 
     def with_arms(self, key: Key, state: Exp3State, arms: Arms) -> Exp3State:
+        estimates = carried_over(state.estimates, Moments.empty(arms.num_arms))
+        grown = Exp3State(estimates, state.horizon, as_float(availability(arms).sum()))
+        return self.welcome(grown, arms, jnp.arange(arms.num_arms) >= len(state.estimates.size))
+
+    def welcome(self, state: Exp3State, arms: Arms, is_new: Array) -> Exp3State:
         """A new arm starts level with the leader. From G = 0 it would get all choices or none."""
-        gains = state.estimates.total
-        in_play = jnp.isin(jnp.arange(len(gains)), arms.index)
-        level = jnp.max(gains, where=in_play, initial=gains.min())
-        totals = CompensatedSum.of(jnp.full(arms.num_arms, level))
-        fresh = Moments.empty(arms.num_arms)._replace(totals=totals)
-        estimates = carried_over(state.estimates, fresh)
-        return Exp3State(estimates, state.horizon, as_float(len(arms.index)))
+        totals, old = state.estimates.totals, availability(arms) & ~is_new[arms.index]
+        level = jnp.max(totals.value[arms.index], where=old, initial=totals.value.min())
+        totals = jax.tree.map(
+            lambda a, b: jnp.where(is_new, a, b), CompensatedSum.of(level), totals
+        )
+        return state._replace(estimates=state.estimates._replace(totals=totals))

@@ -1,6 +1,6 @@
 """The A/B test as a bandit policy."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +41,8 @@ class ExploreFirst(Frozen):
 
     pulls_per_arm: Setting = setting(POSITIVE_COUNT, default=None)
 
+    allows_spare_arms: ClassVar[bool] = True
+
     def init(self, key: Key, arms: Arms, horizon: int | None) -> ExploreFirstState:
         if self.pulls_per_arm is None:
             require_horizon(self, horizon, "set pulls_per_arm")
@@ -79,7 +81,10 @@ class ExploreFirst(Frozen):
     def with_arms(self, key: Key, state: ExploreFirstState, arms: Arms) -> ExploreFirstState:
         fresh = Moments.empty(arms.num_arms)
         trial, pulls = carried_over((state.trial, state.pulls), (fresh, fresh.counts))
-        return ExploreFirstState(trial, pulls, state.horizon, as_float(len(arms.index)))
+        # Fewer arms would each get a larger quota, which must not reopen a trial that is over.
+        is_over = jnp.sum(state.pulls.value >= self._quota(state)) >= state.num_arms
+        num_arms = jnp.maximum(availability(arms).sum(), is_over * state.num_arms)
+        return ExploreFirstState(trial, pulls, state.horizon, num_arms)
 
     @jax.jit
     def _add(self, state: ExploreFirstState, rows: Observations) -> ExploreFirstState:

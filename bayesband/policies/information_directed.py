@@ -1,5 +1,7 @@
 """Information-directed sampling, on any posterior."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -33,6 +35,8 @@ class InformationDirected(JointDrawPolicy):
     >>> policy.scores(0, state, arms).tolist()  # equal means, and only the second is in doubt
     [0.0, 1.0]
     """
+
+    ranks_only_first: ClassVar[bool] = True
 
     def _rule(self, key: Array, draws: Array, available: Array) -> Array:
         return _scores(key, draws, available)

@@ -1,6 +1,6 @@
 """Optimism over a ridge regression of rewards on features."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -34,6 +34,8 @@ def empty_ridge(owner: object, arms: Arms, penalty: Any, num_shared: int | None)
 class _RidgePolicy(Frozen):
     """Scores a row by its fitted value plus `_radius` times its width."""
 
+    allows_spare_arms: ClassVar[bool] = True
+
     def init(self, key: Key, arms: Arms, horizon: int | None) -> Ridge:
         raise NotImplementedError
 
@@ -60,6 +62,9 @@ class _RidgePolicy(Frozen):
 
     def with_arms(self, key: Key, state: Ridge, arms: Arms) -> Ridge:
         return carried_over(state, self.init(key, arms, None))
+
+    def retract(self, key: Key, state: Ridge, played: Arms, reward: Any) -> Ridge:
+        return state.without(*regression_rows(played, self, state), 1.0, reward)
 
     def _radius(self, state: Ridge) -> Array:
         raise NotImplementedError

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ class Planner(HoldsPosterior, Frozen):
     """A policy that takes only a `BetaBernoulli` model."""
 
     model: BetaBernoulli = dataclasses.field(default_factory=BetaBernoulli)
+
+    ranks_only_first: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

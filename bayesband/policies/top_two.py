@@ -1,5 +1,7 @@
 """Top-two Thompson sampling, for finding the best arm, on any posterior."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -38,6 +40,8 @@ class TopTwoThompson(JointDrawPolicy):
 
     num_draws: int = static(default=32)
     leader_share: Setting = setting(PROBABILITY, default=0.5)
+
+    ranks_only_first: ClassVar[bool] = True
 
     def _rule(self, key: Array, draws: Array, available: Array) -> Array:
         return _scores(key, draws, available, self.leader_share)

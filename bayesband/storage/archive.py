@@ -1,20 +1,25 @@
 """The container of a saved agent: a ZIP file of one JSON header and NumPy arrays."""
 
+import contextlib
 import io
 import json
 import os
 import shutil
+import time
 import uuid
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from bayesband.storage.migrations import migrated, present_version
 
+File = str | os.PathLike[str] | IO[bytes]
+
 FORMAT = "bayesband agent"
+_RENAMINGS, _SECONDS_BETWEEN = 20, 0.05
 MAX_BYTES = 2**31
 _HEADER, _MAX_HEADER_BYTES = "agent.json", 2**26
 # A ZIP file begins with the name of its first member, by which a cut one is known.
@@ -30,12 +35,17 @@ def require_savable(size: int, limit: int = MAX_BYTES, what: str = "The agent's 
         )
 
 
-def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, Any]) -> None:
+def write(path: File, header: dict[str, Any], arrays: dict[str, Any]) -> None:
     """Write a file beside `path`, and only when that is on the disk, rename it."""
     version = present_version()
     text = json.dumps({"format": FORMAT, "version": version} | header, indent=1, allow_nan=False)
     require_savable(len(text), _MAX_HEADER_BYTES, "The names and settings")
     require_savable(sum(array.nbytes for array in arrays.values()))
+    if not isinstance(path, str | os.PathLike):
+        # A stream that cannot seek gets the same bytes as a file.
+        _write_members(buffer := io.BytesIO(), text, arrays)
+        _binary(path).write(buffer.getvalue())
+        return
     target = Path(path).resolve()
     if target.is_dir() or not target.parent.is_dir():
         raise ValueError(f"Cannot save to {path}. Give a file name in a folder that exists.")
@@ -44,21 +54,17 @@ def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(_HEADER), text)
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
+            _write_members(file, text, arrays)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        _rename(draft, target)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(path: File) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Its contents in the present format. A foreign, newer, cut or oversized file is refused."""
-    with open(path, "rb") as file:
+    with _opened(path) as file:
         start = file.read(_FIRST_NAME.stop)
         try:
             archive = zipfile.ZipFile(file)
@@ -72,8 +78,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nda
             raise _foreign(path)
         if sizes.pop(_HEADER) > _MAX_HEADER_BYTES or sum(sizes.values()) > MAX_BYTES + 2**20:
             raise ValueError(
-                f"{path} is larger than a saved agent can be: the limit is {MAX_BYTES >> 30} GiB. "
-                "Check that it is the file you meant."
+                f"{name_of(path)} is larger than a saved agent can be: the limit is "
+                f"{MAX_BYTES >> 30} GiB. Check that it is the file you meant."
             )
         try:
             header = json.loads(archive.read(_HEADER))
@@ -87,8 +93,45 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nda
             raise damaged(path, error) from None
 
 
-def damaged(path: str | os.PathLike[str], cause: object) -> ValueError:
-    return ValueError(f"{path} is cut short or damaged ({cause}). Load an earlier copy.")
+def damaged(path: File, cause: object) -> ValueError:
+    return ValueError(f"{name_of(path)} is cut short or damaged ({cause}). Load an earlier copy.")
+
+
+def name_of(path: File) -> str:
+    return str(path if isinstance(path, str | os.PathLike) else getattr(path, "name", "The file"))
+
+
+def _binary(file: Any) -> IO[bytes]:
+    if isinstance(file, io.TextIOBase) or not (hasattr(file, "read") or hasattr(file, "write")):
+        raise ValueError(f'{file!r} is no path or binary file. Open a file with "rb" or "wb".')
+    return file
+
+
+def _opened(path: File) -> IO[bytes]:
+    if isinstance(path, str | os.PathLike):
+        return open(path, "rb")
+    return io.BytesIO(_binary(path).read())
+
+
+def _write_members(file: IO[bytes], text: str, arrays: dict[str, Any]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), text)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def _rename(draft: Path, target: Path) -> None:
+    """Windows refuses while another process has the target open, as a worker does for a moment."""
+    for _ in range(_RENAMINGS):
+        with contextlib.suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(_SECONDS_BETWEEN)
+    raise PermissionError(
+        f"{target} could not be replaced, and is as it was. Close it in other programs, or check "
+        "its permissions."
+    )
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
@@ -96,7 +139,7 @@ def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
 
 
-def _require_known(path: str | os.PathLike[str], header: Any) -> None:
+def _require_known(path: File, header: Any) -> None:
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise _foreign(path)
     version = header.get("version")
@@ -104,10 +147,12 @@ def _require_known(path: str | os.PathLike[str], header: Any) -> None:
         raise damaged(path, f"its format version is {version!r}")
     if version > present_version():
         raise ValueError(
-            f"{path} has format version {version}, which is newer than the {present_version()} "
-            "that this bayesband reads. Upgrade bayesband."
+            f"{name_of(path)} has format version {version}, which is newer than the "
+            f"{present_version()} that this bayesband reads. Upgrade bayesband."
         )
 
 
-def _foreign(path: str | os.PathLike[str]) -> ValueError:
-    return ValueError(f"{path} is not a saved bayesband agent. Give a file that Agent.save wrote.")
+def _foreign(path: File) -> ValueError:
+    return ValueError(
+        f"{name_of(path)} is not a saved bayesband agent. Give one that Agent.save wrote."
+    )

@@ -10,7 +10,10 @@ Arrays = dict[str, np.ndarray]
 
 
 def _to_format_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
-    """Stored rows hold their mean in place of their total, and a sampler's settings are dropped."""
+    """Stored rows hold their mean and not their total, and a sampler's settings are dropped.
+
+    The header gains the room for arms, labelled columns, and whether evidence was forgotten.
+    """
 
     def holders(*members: str) -> list[str]:
         stems = [name.removesuffix(members[0]) for name in arrays if name.endswith(members[0])]
@@ -21,7 +24,12 @@ def _to_format_2(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     for stem in holders("/rows/total", "/rows/arm", "/rows/size", "/rows/squares", "/rows/length"):
         total, size = migrated.pop(f"{stem}/rows/total"), arrays[f"{stem}/rows/size"]
         migrated[f"{stem}/rows/mean"] = total / np.where(size > 0, size, 1)
-    return header, migrated
+    header = header | {
+        "room": len(header["names"]),
+        "feature_columns": None,
+        "context_columns": None,
+    }
+    return header | {"has_forgotten": bool(np.any(arrays["counts"] % 1))}, migrated
 
 
 MIGRATIONS: list[Callable[[Header, Arrays], tuple[Header, Arrays]]] = [_to_format_2]

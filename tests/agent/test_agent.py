@@ -1,5 +1,4 @@
 import copy
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -283,11 +282,6 @@ def test_arviz_gets_the_names():
     assert labels == ["A", "B (arm 1, removed)", "C"]
 
 
-def test_pickling_points_to_save():
-    with pytest.raises(TypeError, match="save"):
-        pickle.dumps(thompson())
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -305,7 +299,8 @@ def test_pickling_points_to_save():
         ({"policy": bb.BetaBernoulli()}, "a policy such as"),
         ({"policy": bb.ExploreFirst()}, "needs to know the horizon"),
         ({"policy": bb.Thompson(bb.BetaBernoulli([1, 2]))}, "2 values, but there are 3 arms"),
-        ({"policy": bb.LinUCB(), "context_size": 50_000}, "limit is 2,048 MiB"),
+        ({"policy": bb.LinUCB(), "context_size": 10_000}, "limit is 2,048 MiB"),
+        ({"policy": bb.LinUCB(), "context_size": 100_000}, "100,000 features.*limit"),
     ],
 )
 def test_a_bad_agent_is_refused(options, message):

@@ -37,6 +37,7 @@ print(json.dumps({{kind: play_on(load({str(tmp_path)!r}, kind)) for kind in {kin
     assert json.loads(printed) == unbroken
 
 
+@pytest.mark.filterwarnings("ignore:.* ignores the context")
 @pytest.mark.parametrize("kind", slow_unless([k for k in KINDS if k not in SAMPLED], QUICK))
 def test_forgetting_everything_leads_back_to_the_prior(kind):
     agent = lived(kind)

@@ -57,7 +57,7 @@ def test_censored_durations_match_quadrature_on_numpyros_density(engine):
     reward = jnp.minimum(np.random.default_rng(0).exponential(3, 200), 1)
     mu = np.linspace(1, 8, 500)
     density = jax.vmap(lambda x: log_density(censored, (played, reward), {}, {"mu": x[None]})[0])
-    mean = jax.nn.softmax(density(mu)) @ mu
+    mean = float(jax.nn.softmax(density(mu)) @ mu)
     assert mean > 2
     assert bb.fit(0, engine(censored), played, reward).mean(ONE) == pytest.approx(mean, abs=0.08)
 

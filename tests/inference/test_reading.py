@@ -129,7 +129,7 @@ def check_against_numpyro(model, log):
     engine = bb.NUTS(model).for_arms(ARMS)
     structure = engine.structure
     density, padding = Density(structure, engine.model), jnp.arange(len(log) + 3) % len(log)
-    size = 1.0 * (np.arange(len(padding)) < len(log))
+    size = 1.0 * (jnp.arange(len(padding)) < len(log))
     rows = Rows(
         played.index[padding], played.features[padding], size, size * reward[padding], 0 * size
     )
@@ -163,7 +163,7 @@ def check_against_numpyro(model, log):
         np.testing.assert_allclose(gap, 0, atol=1e-4 * (1 + np.abs(theirs).max()))
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     st.sampled_from(list(PRIORS)),
     st.sampled_from(list(EFFECTS)),

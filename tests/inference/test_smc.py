@@ -39,7 +39,7 @@ def test_far_tails_of_ten_skewed_arms_match_quadrature_and_equal_arms_share_the_
         want, sd = by_quadrature(0, 20, tail)
         assert (np.abs(posterior.upper_quantile(TEN, tail) - want) < slack * sd).all()
     policy = bb.BayesUCB(bb.SMC(vague_logit))
-    assert np.bincount(choices(policy, policy.init(0, TEN, 0), TEN)).max() < 0.6 * 2000
+    assert np.bincount(choices(policy, policy.init(0, TEN, None), TEN)).max() < 0.6 * 2000
 
 
 @pytest.mark.headline
@@ -69,7 +69,7 @@ def test_discrete_sites_match_enumeration():
 def test_particles_that_cannot_move_are_reported_with_the_engine_to_try():
     def needle(arms, reward=None):
         x = numpyro.sample("x", dist.Normal().expand([8]))
-        comb = jnp.sin(300 * x).sum()
+        comb = jnp.sin(5000 * x).sum()
         numpyro.deterministic("mean", x[arms.index])
         numpyro.sample("reward", dist.Normal(comb + x[arms.index], 1e-4), obs=reward)
 

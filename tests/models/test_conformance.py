@@ -147,7 +147,7 @@ TEXTBOOK = {
     "Gibbs": sampled(spike_slab_case(), bb.Gibbs, num_draws=250),
     "NUTS": sampled(normal_case(), bb.NUTS),
     "SMC": sampled(normal_case(), bb.SMC),
-    "Laplace": sampled(linear_case(per_arm=True), bb.Laplace)._replace(sampled=False),
+    "Laplace": sampled(linear_case(per_arm=True), bb.Laplace),
     "LogisticLinear": logistic_case(),
 }
 

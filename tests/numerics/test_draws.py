@@ -38,14 +38,19 @@ def test_the_gamma_expansion_matches_scipy():
 
 def test_gamma_draws_of_any_shape():
     shapes = np.array([0.001, 0.5, 1, 2.5, 1e9])
-    shifts = np.asarray(jax.jit(gamma_shifts)(KEY, jnp.tile(shapes[:, None], SIZE)), float)
+    shifts = np.asarray(
+        jax.jit(gamma_shifts)(Noise.of(KEY, (len(shapes), SIZE)), jnp.tile(shapes[:, None], SIZE)),
+        float,
+    )
     for shape, shift in zip(shapes, shifts, strict=True):
         assert stats.kstest(shift + np.log(shape), stats.loggamma(shape).cdf).pvalue > 1e-3
 
 
 def test_beta_draws_of_any_shapes_and_whatever_their_neighbours():
     shapes = np.array([[0.5, 0.5], [0.2, 3], [1, 1], [2, 500], [3e7, 1e9]])
-    draw = jax.jit(jax.vmap(beta_draws, (0, None, None)))
+    draw = jax.jit(
+        jax.vmap(lambda key, a, b: beta_draws(Noise.of(key, a.shape), a, b), (0, None, None))
+    )
     draws = np.asarray(draw(jax.random.split(KEY, SIZE), *shapes.T))
     for (a, b), values in zip(shapes, draws.T, strict=True):
         assert stats.kstest(values, stats.beta(a, b).cdf).pvalue > 1e-3

@@ -96,7 +96,9 @@ class GaussianPosterior(ModelPosterior):
 
     def _moved_to(self, key: Array, fresh: Self) -> Self:
         if self.rows is not None:
-            fresh = fresh._replace(rows=self.rows, health=self.health, count=self.count)
+            fresh = fresh._replace(
+                rows=self.rows, health=self.health, count=CompensatedSum.of(self.rows.size.sum())
+            )
             return fresh._refitted_if(self.count.value > 0, key)
         if fresh.structure.latents == self.structure.latents:
             return self._replace(engine=fresh.engine)

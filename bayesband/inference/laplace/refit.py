@@ -78,7 +78,9 @@ def refitted(
 ) -> tuple[Gaussian, GaussianHealth]:
     """The centre is NaN if no start gives the rows a density."""
     size, cells = len(last.centre), pooled(density.structure, rows, _CELLS_AT_ONCE)
-    target = Target(density, cells, outset.tilt, outset.scale)
+    # On a few rows a net's true mode is near the saddle, so its first draw holds it for a while.
+    tilt = outset.tilt * size / (size + rows.size.sum())
+    target = Target(density, cells, tilt, outset.scale)
     # A net is never quite at a mode, and the next refit goes on from here.
     most_hessians = jnp.where(outset.is_net & ~is_cold, 1, _MOST_HESSIANS)
     if size > _MOST_SEARCHED:

@@ -72,7 +72,7 @@ def domain_of(distribution: Any) -> Domain:
         high = float(bounds[1]) if isinstance(bounds[1], int | float) else math.inf
     whole = bool(support.is_discrete)
     with jax.ensure_compile_time_eval():
-        at_low = support(np.float64(low)) if math.isfinite(low) else True
+        at_low = support(jnp.asarray(low)) if math.isfinite(low) else True
     open_low = not isinstance(at_low, jax.core.Tracer) and not np.all(at_low)
     words = ["a whole number" if whole else FINITE.description]
     words += [f"{'above' if open_low else 'at least'} {show(low)}"] * math.isfinite(low)

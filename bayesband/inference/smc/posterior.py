@@ -79,7 +79,9 @@ class ParticlePosterior(WeightedPosterior):
 
     def _moved_to(self, key: Array, fresh: Self) -> Self:
         fresh = fresh._replace(rows=self.rows, totals=_totals_of(fresh.structure, self.rows))
-        return fresh._replace(health=self.health, count=self.count)._afresh(key)
+        return fresh._replace(
+            health=self.health, count=CompensatedSum.of(self.rows.size.sum())
+        )._afresh(key)
 
     def _afresh(self, key: Array) -> Self:
         return self._replace(kept=jnp.zeros(()))._caught_up(key)

@@ -1,0 +1,108 @@
+"""Agents among threads and processes, and under Ctrl-C."""
+
+import contextlib
+import pickle
+import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import pytest
+
+import bayesband as bb
+from bayesband.agent import reports
+from tests.agent.test_agent import NAMES, choices, thompson
+from tests.test_package import ROOT, run
+
+
+def formula(count, mean, variance, t):
+    return mean + 1 / count
+
+
+@pytest.mark.parametrize("policy", [bb.Thompson(bb.BetaBernoulli()), bb.IndexPolicy(formula)])
+def test_a_pickled_agent_goes_on_as_the_original_until_it_is_reseeded(policy):
+    agent = bb.Agent(policy, NAMES, seed=0)
+    agent.observe("A", 1)
+    twin, other = (pickle.loads(pickle.dumps(agent)) for _ in range(2))
+    other.reseed(1)
+    assert choices(twin) == choices(agent) != choices(other)
+
+
+@pytest.mark.headline
+def test_the_manuals_workers_run_as_real_processes(tmp_path):
+    page = (ROOT / "docs" / "agent.md").read_text("utf-8")
+    (program,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "serve.py").write_text(program)
+    assert "3 arms, 2,000 observations" in run(sys.executable, "serve.py", cwd=tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_worker_is_refused_at_once():
+    program = """
+import os, bayesband as bb
+agent = bb.Agent(bb.UCB1(), ["A", "B"], context_size=0)
+if os.fork():
+    os.wait()
+else:
+    try:
+        agent.choose()
+    except RuntimeError as error:
+        print(error, flush=True)
+    os._exit(0)
+"""
+    assert '"spawn"' in run(sys.executable, "-c", program, cwd=ROOT, timeout=60)
+
+
+def test_choices_and_rewards_go_on_during_a_summary(monkeypatch):
+    agent, begun, finish = thompson(), threading.Event(), threading.Event()
+    monkeypatch.setattr(reports, "arm_table", lambda *_: begun.set() or finish.wait(60))
+    with ThreadPoolExecutor(1) as pool:
+        summary = pool.submit(agent.summary)
+        begun.wait(60)
+        agent.observe(agent.choose(), 1)
+        finish.set()
+    assert summary.result() is True
+
+
+def test_an_interrupt_at_any_line_leaves_an_observation_whole_or_absent():
+    agent = bb.Agent(bb.Exp3(), ["A"], seed=0)
+    agent.observe(agent.choose(), 1)
+    agent.choose_many(2000)
+    lines = [0]
+
+    def interrupt(frame, event, _):
+        lines[0] -= event == "line" and "bayesband" in frame.f_code.co_filename
+        if lines[0] == 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for line in range(1, 400):
+        lines[0] = line
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(interrupt)
+            agent.observe("A", 1)
+        sys.settrace(None)
+        snapshot = agent._desk.snapshot
+        assert not jax.enable_x64.value
+        assert snapshot.counts.sum() + len(snapshot.pending.columns()[0]) == 2001
+    assert 1 < snapshot.counts.sum() < 400
+
+
+def test_a_save_waits_a_moment_for_a_file_that_is_open_elsewhere(tmp_path, monkeypatch):
+    path, replace, refusals = tmp_path / "agent.zip", Path.replace, [2]
+
+    def as_on_windows(draft, target):
+        refusals[0] -= 1
+        if refusals[0] >= 0:
+            raise PermissionError
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    thompson().save(path)
+    refusals[0] = 1000
+    with pytest.raises(PermissionError, match="is as it was"):
+        bb.Agent(bb.UCB1(), ["new"]).save(path)
+    assert bb.Agent.load(path).names == NAMES
+    assert list(tmp_path.iterdir()) == [path]
