@@ -176,9 +176,13 @@ class PosteriorAbility:
     def independent_given_features(self) -> bool:
         """True if rows of different arms are independent, though one arm's rows may differ."""
 
+    @_method("Agent")
+    def among(self, arms: Arms) -> Posterior:
+        """That of these rows alone, as arms of their own. What reads it compiles for no room."""
+
     @_method("Agent.choose_many")
     def sample_each(self, key: Array, arms: Arms) -> Array:
-        """As `sample` for rows that are all of different arms, where that is cheaper."""
+        """As `sample` for rows that are all of different arms, and cheaper under `vmap`."""
 
     @_attribute("Agent, Discounted", default=False)
     def stores_rows(self) -> bool:

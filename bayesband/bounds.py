@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
+from numpyro import distributions as dist
 from scipy.special import kl_div, rel_entr
 
 from bayesband.abilities import EnvironmentAbility

@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ def own_labels(index: Any, known: Collection[Any]) -> list[Any] | None:
 
     Unnamed whole numbers are row numbers if they are pandas' default, or if none is `known`.
     """
-    if index.name is None and type(index).__name__ == "RangeIndex":
+    if _is_default(index):
         return None
     labels = index.tolist()
     if index.name is None and all(isinstance(label, numbers.Integral) for label in labels):
@@ -68,9 +69,19 @@ def aligned(what: str, value: Any, leader: Any) -> Any:
     if not (is_table(value) and is_table(leader)) or value.index.equals(leader.index):
         return value
     is_reordered = len(value) == len(leader) and value.index.isin(leader.index).all()
-    if is_reordered or (own_labels(value.index, ()) and own_labels(leader.index, ())):
+    if is_reordered and any(map(_is_default, (value.index, leader.index))):
+        warnings.warn(
+            f"{what} is matched by position, though its index is in another order than the other "
+            "columns'. To match rows by their labels, call sort_index() on each.",
+            stacklevel=4,
+        )
+    elif is_reordered or (own_labels(value.index, ()) and own_labels(leader.index, ())):
         return value.iloc[places_among(what, value.index.tolist(), leader.index.tolist(), "row")]
     return value
+
+
+def _is_default(index: Any) -> bool:
+    return index.name is None and type(index).__name__ == "RangeIndex" and index.step == 1
 
 
 def _may_have_labels(value: Any) -> bool:

@@ -1,5 +1,7 @@
-"""`bayesband advise` from start to finish, on ever longer files."""
+"""`bayesband advise` from start to finish, beside the least that pandas would have to do."""
 
+import contextlib
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -12,28 +14,41 @@ from benchmarks.memory import alone, output_of
 from benchmarks.timing import header, once, row
 
 CASES = [
-    *[(kind, rows, 80) for kind in ("0 or 1", "real") for rows in (10**3, 10**6, 10**7)],
+    ("0 or 1", 30, 3),
+    ("0 or 1", 10**7, 80),
+    ("real", 10**7, 80),
     ("0 or 1", 10**6, 20_000),
+    ("refused", 30, 3),
+    ("refused", 10**7, 80),
 ]
-ROWS_A_WRITE = 10**5
+ROWS_A_WRITE = 10**6
+PEER = "import sys, pandas, scipy.stats; pandas.read_csv(sys.argv[1]).groupby('arm').mean()"
 
 
 def write_log(path, kind, rows, arms):
-    rng = np.random.default_rng(0)
+    rng, title = np.random.default_rng(0), "score" if kind == "refused" else "reward"
     for start in range(0, rows, ROWS_A_WRITE):
         size = min(ROWS_A_WRITE, rows - start)
         reward = rng.normal(20, 5, size).round(6) if kind == "real" else rng.binomial(1, 0.05, size)
-        part = pandas.DataFrame({"arm": rng.integers(arms, size=size), "reward": reward})
+        part = pandas.DataFrame({"arm": rng.integers(arms, size=size), title: reward})
         part.to_csv(path, mode="a" if start else "w", header=not start, index_label="visitor")
 
 
+def timed(kind, *command):
+    with contextlib.suppress(*[subprocess.CalledProcessError] * (kind == "refused")):
+        output_of(sys.executable, *command)
+
+
+def quickest(kind, *command):
+    return min(once(partial(timed, kind, *command))[0] for _ in range(3))
+
+
 def report():
-    header("rewards", "rows", "arms", "file, MB", "seconds", "peak memory, MB")
+    header("rewards", "rows", "arms", "seconds", "against pandas", "peak memory, MB")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "log.csv"
-        command = sys.executable, "-m", "bayesband", "advise", path, "--json"
         for kind, rows, arms in CASES:
             write_log(path, kind, rows, arms)
-            seconds, (_, peak) = once(partial(alone, output_of, *command))
-            figures = path.stat().st_size / 2**20, seconds, peak
-            row(kind, f"{rows:,}", f"{arms:,}", *(f"{figure:,.0f}" for figure in figures))
+            seconds, peak = alone(quickest, kind, "-m", "bayesband", "advise", path, "--json")
+            ratio = seconds / quickest("", "-c", PEER, path)
+            row(kind, f"{rows:,}", f"{arms:,}", f"{seconds:.1f}", f"{ratio:.2f}", f"{peak:.0f}")

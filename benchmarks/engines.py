@@ -41,7 +41,7 @@ def labelled(name):
 
 
 def particles(name, is_ours, runs=40, horizon=1000):
-    probe, keys = runpy.run_path(SHARED / "prototypes" / "particles.py"), _keys(runs)
+    probe, keys = _probe("particles"), _keys(runs)
     if not is_ours:
         game = probe["game"](probe[name], SIZES[name], horizon, 512)
         return cpu_timed(lambda: game(keys)[0], runs * horizon)
@@ -51,7 +51,7 @@ def particles(name, is_ours, runs=40, horizon=1000):
 
 
 def net(name, is_ours, runs=2):
-    probe, (features, labels) = runpy.run_path(SHARED / "prototypes" / "laplace.py"), labelled(name)
+    probe, (features, labels) = _probe("laplace"), labelled(name)
     horizon = min(ROUNDS, len(labels))
     if is_ours:
         policy, env = (
@@ -118,3 +118,7 @@ def report():
 
 def _keys(number):
     return jax.random.split(jax.random.key(0), number)
+
+
+def _probe(name):
+    return runpy.run_path(str(SHARED / "prototypes" / f"{name}.py"))

@@ -20,11 +20,27 @@ CASES = [  # the best arm's rate, its logged probability, rows
 
 def main():
     rng = np.random.default_rng(0)
-    header("best rate", "its logged share", "rows", "IPS", "SNIPS", "doubly robust", "warned")
+    header(
+        "best rate",
+        "its logged share",
+        "rows",
+        "IPS",
+        "SNIPS",
+        "doubly robust",
+        "difference",
+        "warned",
+        "IPS's width",
+    )
     for rate, share, rows in CASES:
         means, logging = rate * RELATIVE_RATES, np.array([1 - share, 1 - share, 2 * share]) / 2
         outcomes = np.mean([one_log(rng, means, logging, rows) for _ in range(LOGS)], axis=0)
-        row(rate, share, f"{rows:,}", *(f"{outcome:.1%}" for outcome in outcomes))
+        row(
+            rate,
+            share,
+            f"{rows:,}",
+            *(f"{outcome:.1%}" for outcome in outcomes[:-2]),
+            f"{outcomes[-2] / outcomes[-1]:.2f}",
+        )
 
 
 def one_log(rng, means, logging, rows):
@@ -37,7 +53,11 @@ def one_log(rng, means, logging, rows):
             offline.snips(*log),
             offline.doubly_robust(*log, wrong_model[arm], wrong_model @ TARGET),
         ]
-    return [*(each.lower <= means @ TARGET <= each.upper for each in estimates), bool(caught)]
+        gain = offline.difference(*log, 1 / 3)
+    held = [each.lower <= means @ TARGET <= each.upper for each in estimates]
+    held.append(gain.lower <= means @ TARGET - means.mean() <= gain.upper)
+    normal_width = 2 * 1.96 * np.std(log[0] * log[2] / log[1]) / np.sqrt(rows)
+    return [*held, bool(caught), estimates[0].upper - estimates[0].lower, normal_width]
 
 
 if __name__ == "__main__":

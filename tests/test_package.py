@@ -21,14 +21,26 @@ def run(*command, **options):
 
 def test_importing_is_light_and_changes_no_setting():
     program = """
-import sys, jax
+import sys, bayesband as bb
+print("jax" in sys.modules)
+import jax
 before = dict(jax.config.values)
-import bayesband
+[getattr(bb, name) for name in bb.__all__ if name.lower() not in ("advise", "advice")]
 print([name for name in before if jax.config.values[name] != before[name]])
 print([name for name in ("arviz", "matplotlib", "pandas") if name in sys.modules])
 print(jax._src.xla_bridge.backends_are_initialized())
 """
-    assert run(sys.executable, "-c", program, cwd=ROOT).split() == ["[]", "[]", "False"]
+    assert run(sys.executable, "-c", program, cwd=ROOT).split() == ["False", "[]", "[]", "False"]
+
+
+def test_advice_imports_no_jax(tmp_path):
+    (tmp_path / "log.csv").write_text("arm,reward\na,1\nb,0\n")
+    program = """
+import sys, bayesband.cli
+bayesband.cli.main("advise log.csv --control a --plot arms.png".split())
+print("jax" in sys.modules)
+"""
+    assert run(sys.executable, "-c", program, cwd=tmp_path).endswith("arms.png\nFalse\n")
 
 
 @pytest.mark.parametrize("parent", ["bayesband", "bayesband.analysis"])
@@ -44,7 +56,8 @@ spec = importlib.util.find_spec("numpyro")
 spec.loader = importlib.util.LazyLoader(spec.loader)
 sys.modules["numpyro"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["numpyro"])
-import bayesband, numpyro
+from bayesband import GammaPoisson, NUTS
+import numpyro
 print(*numpyro.handlers.trace(numpyro.handlers.seed(numpyro.factor, 0)).get_trace("site", 0.0))
 """
     assert run(sys.executable, "-c", program, cwd=ROOT).split() == ["site"]

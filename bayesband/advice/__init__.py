@@ -1,1 +1,1 @@
-"""From a table of results to a decision."""
+"""From a table of results to a decision, on NumPy, SciPy and Arrow. It imports no JAX."""

@@ -1,120 +1,109 @@
-"""From a log to a model, a table of its arms and the arm to play next."""
+"""From a request to a table of the arms, the arm to play next, and what to doubt."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
+from scipy import special
 
-from bayesband.advice.log import Log
-from bayesband.advice.sheet import quoted
-from bayesband.analysis.arm_table import arm_table
-from bayesband.arms import Arms
-from bayesband.models.beta_bernoulli import BetaBernoulli
-from bayesband.models.gamma_exponential import GammaExponential
-from bayesband.models.gamma_poisson import GammaPoisson
-from bayesband.models.independent import IndependentModel
-from bayesband.models.normal_gamma import NormalGamma, warn_about_collapsed
-from bayesband.play import Feedback, learn, make_move
-from bayesband.policies.bayesian import BayesUCB
+from bayesband.advice import doubts
+from bayesband.advice.fitting import model_for
+from bayesband.advice.laws import Evidence, posterior
+from bayesband.advice.log import Log, read_sheet, segments
+from bayesband.advice.misreadings import checked_log
+from bayesband.advice.names import places_of
+from bayesband.advice.request import Request, listed, quoted
+from bayesband.advice.roles import profiles
+from bayesband.advice.standing import best_and_loss, lifts
+from bayesband.numerics.standard_errors import Z_95
 
-if TYPE_CHECKING:
-    import pandas
-
-MODELS = {
-    "BetaBernoulli": "rewards of 0 or 1, with a uniform prior",
-    "NormalGamma": "real rewards, with the reference prior",
-    "PooledNormalGamma": "real rewards, with a proper prior from the mean and variance of all rows",
-    "GammaPoisson": "counts of events, with a Gamma(1, 1) prior on the mean",
-    "GammaExponential": "positive amounts, with a Gamma(2, 1) prior on 1/mean",
-}
+_MANY_SEGMENTS = 5
 
 
-class Advice(NamedTuple):
+class Finding(NamedTuple):
+    """The answer for one reward in one segment."""
+
+    reward: str
+    segment: str | None
     model: str
     next: str
-    table: "pandas.DataFrame"  # as `arm_table` makes it
-    collapsed: list[str]  # the arms whose posterior has no width
+    columns: dict[str, Any]  # of the table
+    control: str | None
+    notes: list[str]
+    log: Log
+    time: int | None  # the column to plot the trend by
 
 
-def advise(log: Log, model: str | None = None, seed: int = 0) -> Advice:
-    """Fit one of `MODELS`, by default the one that suits the rewards. `seed` breaks ties."""
-    model = model or _usual_model(log)
-    _require_fit(log, model)
-    count, mean, variance = _summaries(log)
-    with jax.enable_x64():
-        key, arms = jax.random.key(seed), Arms.independent(len(log.names))
-        policy = BayesUCB(_build(model, log))
-        state = policy.init(key, arms, None)
-        state = learn(policy, key, state, Feedback(arms, mean, count, variance))
-        posterior: Any = state.posterior
-        table = arm_table(key, posterior, arms, log.names, count.astype(np.int64))
-        row = int(make_move(policy, state, arms, key, key).row)
-        collapsed = [log.names[arm] for arm in np.flatnonzero(posterior.collapsed)]
-    warn_about_collapsed(collapsed)
-    return Advice(model, log.names[row], table, collapsed)
+def findings(request: Request, frame: Any = None) -> list[Finding]:
+    sheet = read_sheet(request, frame)
+    seen, found = profiles(sheet), []
+    for reward in dict.fromkeys(request.reward) or [None]:
+        log, roles = checked_log(sheet, seen, request.but(reward=(reward,) if reward else ()))
+        model, planned = model_for(log, request), doubts.planned_shares(request.split, log.names)
+        parts: list[Any] = segments(log, roles["by"]) if "by" in roles else [(None, log)]
+        notes = log.notes + _on_reading(log, [name or "" for name, _ in parts])
+        control = None if request.control is None else _control(request.control, log.names)
+        for segment, part in parts:
+            next_arm, columns, more = _judged(part, model, request, control)
+            more += doubts.on_split(part.names, columns["count"], planned)
+            answer = model, next_arm, columns, control, notes + more, part, roles.get("time")
+            found.append(Finding(log.titles["reward"], segment, *answer))
+    return found
 
 
-def _usual_model(log: Log) -> str:
-    binary = log.counts is not None or np.isin(log.reward, [0, 1]).all()
-    return "BetaBernoulli" if binary else "NormalGamma"
-
-
-def _build(model: str, log: Log) -> IndependentModel:
-    if model == "PooledNormalGamma":
-        if not np.ptp(log.reward):
-            raise ValueError(f"All rewards are equal, so {model} has no variance. Gather more.")
-        return NormalGamma(prior_mean=log.reward.mean(), rate=log.reward.var(ddof=1))
-    return {
-        "BetaBernoulli": BetaBernoulli(),
-        "NormalGamma": NormalGamma.reference(),
-        "GammaPoisson": GammaPoisson(),
-        "GammaExponential": GammaExponential(),
-    }[model]
-
-
-def _require_fit(log: Log, model: str) -> None:
-    """Check each row, since a sum over an arm's rows could hide a bad one."""
-    reward, counts = log.reward, np.ones(1) if log.counts is None else log.counts
-    if model.endswith("NormalGamma"):
-        if (counts != 1).any():
-            raise ValueError(
-                f"{model} needs the spread of the rewards, which totals do not give. Use a row for "
-                f"each observation, or --no-count to ignore {quoted(log.header.title('count'))}."
+def _judged(
+    log: Log, model: str, request: Request, control: str | None
+) -> tuple[str, dict[str, Any], list[str]]:
+    evidence, sign = Evidence.of(log), -1 if request.lower_is_better else 1
+    law = posterior(model, evidence)
+    aimed, (lower, upper) = law._replace(sign=sign), law.at([-Z_95, Z_95]).T
+    best, loss = best_and_loss(aimed)
+    columns = {"arm": log.names, "count": evidence.count.astype(np.int64), "mean": law.mean()}
+    columns |= {"lower": lower, "upper": upper, "probability_best": best, "expected_loss": loss}
+    notes = doubts.on_model(log, evidence, model) + doubts.on_one_row(log, model, sign, best)
+    notes += doubts.on_equal_rewards(log.names, law)
+    if control in log.names:
+        place = log.names.index(control)
+        columns |= lifts(aimed, place)
+        if np.isnan(columns["lift"]).all() and len(log.names) > 1:
+            notes.append(
+                f"There is no lift, since the mean of the control {quoted(control)} may be zero."
             )
-        return
+        elif upper[place] < 0:
+            notes.append("The control's mean is below zero, so a positive lift is a lower mean.")
+    elif control is not None:
+        columns |= dict.fromkeys(lifts(aimed, 0), np.full(len(best), np.nan))
+        notes.append(f"There is no lift, since the control {quoted(control)} has no row here.")
 
-    if log.counts is None:
-        other = "Use --model NormalGamma for any real number."
-        too_many = f", but {model} takes only 0 and 1. {other}"
-    else:
-        other = (
-            "With a count, give the total, never a rate. For amounts such as revenue, use a row "
-            "for each observation."
+    tail = min(0.5, 1 / (evidence.count.sum() + 1))
+    scores = np.nan_to_num(aimed.at(-special.ndtri(tail))[:, 0], nan=np.inf, posinf=np.inf)
+    row = np.random.default_rng(request.seed).choice(np.flatnonzero(scores == scores.max()))
+    return log.names[row], columns, notes
+
+
+def _control(wanted: str, names: list[str]) -> str:
+    if len(found := places_of(wanted, names)) != 1:
+        raise ValueError(
+            f"There is no arm {quoted(wanted)}. Give one of {listed(names)} as --control."
         )
-        too_many = (
-            f", which is more than its {quoted(log.header.title('count'))}. Check both columns, or "
-            "use --model GammaPoisson if one observation can bring several."
+    return names[found[0]]
+
+
+def _on_reading(log: Log, segment_names: list[str]) -> list[str]:
+    notes, encoding = [], log.sheet.guessed_encoding
+    odd = [
+        name for name in [*log.names, *segment_names, *log.titles.values()] if not name.isascii()
+    ]
+    if encoding and odd:
+        notes.append(
+            f"The file is not UTF-8, and was read as {encoding}. If {quoted(odd[0])} is misspelt, "
+            "give its --encoding."
         )
-    faults = [(reward < 0, f", but {model} takes nothing below 0. {other}")]
-    if model != "GammaExponential":
-        faults.append((reward % 1 != 0, f", but {model} takes whole numbers. {other}"))
-    faults.append(((counts == 0) & (reward != 0), ", but a count of 0. Check both columns."))
-    if model == "BetaBernoulli":
-        faults.append((reward > counts, too_many))
-    for rows, complaint in faults:
-        if rows.any():
-            raise ValueError(log.describe(int(rows.argmax())) + complaint)
-
-
-def _summaries(log: Log) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Each arm's count and mean and, if each row is one observation, its sample variance."""
-    count = np.bincount(log.arm, log.counts).astype(float)
-    if log.counts is not None and (log.counts != 1).any():
-        return count, np.bincount(log.arm, log.reward) / np.maximum(count, 1), None
-    # Summing about one of the arm's own rewards keeps the digits of rewards near 1e9.
-    pivot = np.zeros(len(count))
-    pivot[log.arm] = log.reward
-    shifted = log.reward - pivot[log.arm]
-    shift = np.bincount(log.arm, shifted) / count
-    squares = np.bincount(log.arm, (shifted - shift[log.arm]) ** 2)
-    return count, pivot + shift, squares / np.maximum(count - 1, 1)
+    if len(segment_names) >= _MANY_SEGMENTS:
+        notes.append(
+            f"Among {len(segment_names)} segments, some will seem to differ by luck alone: about "
+            "one "
+            "in ten of equal pairs shows a winner at 95%. Confirm a surprise in a new test."
+        )
+    if log.shape == "rows" and len(log.arm) == len(log.names):
+        notes.append("Each arm has one row. If the rows are totals, name their --count column.")
+    return notes

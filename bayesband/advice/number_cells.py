@@ -2,15 +2,21 @@
 
 import math
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from bayesband.advice.sheet import Batch, Header, quoted
+from bayesband.advice.request import DECIMAL_MARKS, Request, quoted
+from bayesband.advice.sheet import Sheet, as_text, distinct, is_blank, is_text
 
-DECIMAL_MARKS = {"point": ".", "comma": ","}
-
-_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_WORDS = dict.fromkeys(["true", "yes", "t", "y"], 1.0) | dict.fromkeys(
+    ["false", "no", "f", "n"], 0.0
+)
+_COUNTS, _SPREADS = ("count", "failures", "weight"), ("variance", "std")
+# A short first batch shows most wrong decimal marks before they cost anything.
+_FIRST_BATCH, _ROWS_A_BATCH = 256, 2**18
 # A square must stay finite, and a count exact.
 _LARGEST, _LARGEST_COUNT = 1e100, 1e15
 _SIMPLE = {
@@ -24,9 +30,8 @@ _GROUPED = {
 
 
 class _Cell(NamedTuple):
-    line: int
-    role: str
-    text: str
+    row: int
+    place: int
 
 
 def read_number(text: str, decimal: str) -> float:
@@ -44,89 +49,128 @@ def read_number(text: str, decimal: str) -> float:
     return float(text.replace(",", "."))
 
 
-class NumberColumns:
-    """The reward and count columns, read with each decimal mark that has fitted every cell."""
+def read_columns(
+    sheet: Sheet, roles: dict[int, str], request: Request
+) -> tuple[dict[int, np.ndarray], str, list[str]]:
+    """The numbers in these columns, the one decimal mark that fits them all, and notes.
 
-    def __init__(self, header: Header, decimal: str | None) -> None:
-        self._header = header
-        self._roles = [role for role in header.columns if role != "arm"]
-        marks = [decimal] if decimal else DECIMAL_MARKS
-        self._readings: dict[str, list[np.ndarray]] = {mark: [] for mark in marks}
-        self._misfits: dict[str, _Cell] = {}
-        self._two_ways: _Cell | None = None
-        self._all_two_ways = True
+    A spread or a `cell` of a wide table may be empty, and is then NaN.
+    """
+    size, marks = len(sheet.lines), [request.decimal] if request.decimal else list(DECIMAL_MARKS)
+    readings: dict[str, list[list[np.ndarray]]] = {mark: [] for mark in marks}
+    misfits: dict[str, _Cell] = {}
+    two_ways, all_two_ways, places = None, True, list(roles)
 
-    def add(self, batch: Batch) -> None:
-        for decimal, parts in list(self._readings.items()):
-            columns = [_read_column(batch.cells[role], role, decimal) for role in self._roles]
-            parts.append(np.column_stack(columns))
-            if misfit := self._first(batch, np.isnan(parts[-1])):
-                self._misfits[decimal] = misfit
-                del self._readings[decimal]
-        if not self._readings:
-            raise ValueError(self._complaint())
-        if len(self._readings) == 2:
-            differs = self._readings["point"][-1] != self._readings["comma"][-1]
-            self._two_ways = self._two_ways or self._first(batch, differs)
-            self._all_two_ways &= bool(differs.all())
+    def first_of(marked: list[np.ndarray], start: int) -> _Cell | None:
+        found = [
+            _Cell(start + int(x.argmax()), place)
+            for x, place in zip(marked, places, strict=True)
+            if x.any()
+        ]
+        return min(found, default=None)
 
-    def settle(self) -> tuple[dict[str, np.ndarray], list[str]]:
-        """The columns by role, and notes on how they were read."""
-        decimal, notes = next(iter(self._readings)), []
-        if len(self._readings) == 2 and self._two_ways:
-            cell = self._two_ways
-            point, comma = (f"{read_number(cell.text, mark):g}" for mark in DECIMAL_MARKS)
-            # Three decimals in every cell, between commas, is how a program writes rewards.
-            fixed = self._all_two_ways and "." in cell.text and self._roles == ["reward"]
-            if not (fixed and self._header.separator == ","):
-                raise ValueError(
-                    f"{self._describe(cell)}, which could be {point} or {comma}. Pass "
-                    f"--decimal point for {point}, or --decimal comma for {comma}."
-                )
-            notes = [f"Read {quoted(cell.text)} as {point}; --decimal comma makes it {comma}."]
-        elif decimal == "comma" and self._misfits:
-            text = self._misfits["point"].text
-            notes = [f"Read {quoted(text)} as {read_number(text, decimal):.15g}."]
-        columns = np.concatenate(self._readings[decimal]).T
-        return dict(zip(self._roles, columns, strict=True)), notes
+    starts = [0, *range(_FIRST_BATCH, size, _ROWS_A_BATCH)]
+    for start, end in zip(starts, [*starts[1:], size], strict=True):
+        batch = [
+            _read_each_way(sheet.columns[place][start:end], roles[place], list(readings))
+            for place in places
+        ]
+        for mark in list(readings):
+            readings[mark].append([column[mark] for column in batch])
+            if misfit := first_of([np.isinf(x) for x in readings[mark][-1]], start):
+                misfits[mark] = misfit
+                del readings[mark]
+        if not readings:
+            raise ValueError(_complaint(sheet, roles, misfits))
+        if len(readings) == 2:
+            differs = [(x["point"] != x["comma"]) & ~np.isnan(x["point"]) for x in batch]
+            two_ways = two_ways or first_of(differs, start)
+            all_two_ways &= all(
+                (x | np.isnan(y["point"])).all() for x, y in zip(differs, batch, strict=True)
+            )
 
-    def _first(self, batch: Batch, marked: np.ndarray) -> _Cell | None:
-        if not marked.any():
-            return None
-        row, column = np.unravel_index(marked.argmax(), marked.shape)
-        role = self._roles[column]
-        return _Cell(batch.lines[row], role, batch.cells[role][row])
+    decimal, notes = next(iter(readings)), []
+    if len(readings) == 2 and two_ways:
+        text = _text(sheet, two_ways)
+        point, comma = (f"{read_number(text, mark):g}" for mark in DECIMAL_MARKS)
+        # Three decimals in every cell, between commas, is how a program writes rewards.
+        is_fixed = all_two_ways and "." in text and not set(roles.values()) & set(_COUNTS)
+        if not (is_fixed and sheet.separator == ","):
+            raise ValueError(
+                f"{_describe(sheet, two_ways)}, which could be {point} or {comma}. Pass "
+                f"--decimal point for {point}, or --decimal comma for {comma}."
+            )
+        notes = [f"Read {quoted(text)} as {point}; --decimal comma makes it {comma}."]
+    elif decimal == "comma" and misfits:
+        text = _text(sheet, misfits["point"])
+        notes = [f"Read {quoted(text)} as {read_number(text, decimal):.15g}."]
+    columns = zip(places, zip(*readings[decimal], strict=True), strict=True)
+    return {place: np.concatenate(parts) for place, parts in columns}, decimal, notes
 
-    def _describe(self, cell: _Cell) -> str:
-        text = quoted(cell.text) if cell.text.strip() else "empty"
-        return f"On line {cell.line}, {quoted(self._header.title(cell.role))} is {text}"
 
-    def _complaint(self) -> str:
-        """The reading that lasted longest is taken to be the one that was meant."""
-        decimal, cell = max(self._misfits.items(), key=lambda item: item[1].line)
-        other = "comma" if decimal == "point" else "point"
-        if np.isnan(_read_column([cell.text], cell.role, other)[0]):
-            wanted = {
-                "reward": "a plain number (no unit), or TRUE/FALSE or yes/no",
-                "count": f"a whole number from 0 to {_LARGEST_COUNT:g}",
-            }
-            if abs(read_number(cell.text, decimal)) > _LARGEST:
-                wanted["reward"] = f"at most {_LARGEST:g} in size"
-            return f"{self._describe(cell)}, but must be {wanted[cell.role]}. Mend or remove it."
-        source = "--decimal asks for"
-        if earlier := self._misfits.get(other):
-            source = f"{quoted(earlier.text)} on line {earlier.line} needs"
-        return (
-            f"{self._describe(cell)}, which needs a decimal {other}, but {source} a decimal "
-            f"{decimal}. Write all numbers one way."
+def _read_each_way(column: Any, role: str, marks: list[str]) -> dict[str, np.ndarray]:
+    """Infinity marks a cell that is not fit for its role."""
+    if not is_text(column):
+        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
+        is_numbers = any(kind(column.type) for kind in kinds)
+        values = (
+            np.asarray(column.cast(pa.float64(), safe=False))
+            if is_numbers
+            else np.full(len(column), np.nan)
         )
+        return dict.fromkeys(marks, _marked(values, column, role))
+    if len(marks) == 2 and not any(pc.any(pc.match_substring(column, x)).as_py() for x in ".,"):
+        return dict.fromkeys(marks, _marked(_parsed(column, "point"), column, role))
+    return {mark: _marked(_parsed(column, mark), column, role) for mark in marks}
 
 
-def _read_column(cells: list[str], role: str, decimal: str) -> np.ndarray:
-    """NaN marks a cell that is not fit for its role."""
-    numbers = {text: read_number(text, decimal) for text in set(cells)}
-    values = np.fromiter(map(numbers.__getitem__, cells), float, len(cells))
-    fit = np.abs(values) <= _LARGEST
-    if role == "count":
-        fit = (values >= 0) & (values <= _LARGEST_COUNT) & (values == values.round())
-    return np.where(fit, values, np.nan)
+def _parsed(column: Any, decimal: str) -> np.ndarray:
+    """Arrow reads plain numbers. A column with any other spelling is read cell by cell."""
+    swapped = column
+    if decimal == "comma":
+        swapped = pc.replace_substring(pc.replace_substring(column, ".", "'"), ",", ".")
+    try:
+        return np.asarray(swapped.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        texts, codes = distinct(column)
+        return np.array([read_number(text, decimal) for text in texts])[codes]
+
+
+def _marked(values: np.ndarray, column: Any, role: str) -> np.ndarray:
+    fit = (np.abs(values) <= _LARGEST) & ((values >= 0) | (role not in _COUNTS + _SPREADS))
+    if role in _COUNTS:
+        fit &= (values <= _LARGEST_COUNT) & (values == values.round())
+    if role in (*_SPREADS, "cell"):
+        fit |= is_blank(column)
+    return values if fit.all() else np.where(fit, values, np.inf)
+
+
+def _text(sheet: Sheet, cell: _Cell) -> str:
+    return as_text(sheet.columns[cell.place][cell.row].as_py())
+
+
+def _describe(sheet: Sheet, cell: _Cell) -> str:
+    text = quoted(_text(sheet, cell)) if _text(sheet, cell).strip() else "empty"
+    return f"On {sheet.place(cell.row)}, {quoted(sheet.titles[cell.place])} is {text}"
+
+
+def _complaint(sheet: Sheet, roles: dict[int, str], misfits: dict[str, _Cell]) -> str:
+    """The reading that lasted longest is taken to be the one that was meant."""
+    decimal, cell = max(misfits.items(), key=lambda item: item[1].row)
+    other, role = "comma" if decimal == "point" else "point", roles[cell.place]
+    if np.isinf(_read_each_way(sheet.columns[cell.place][cell.row :][:1], role, [other])[other][0]):
+        wanted = "a plain number (no unit), or TRUE/FALSE or yes/no"
+        if role in _COUNTS + _SPREADS:
+            wanted = (
+                f"a whole number from 0 to {_LARGEST_COUNT:g}" if role in _COUNTS else "0 or more"
+            )
+        elif abs(read_number(_text(sheet, cell), decimal)) > _LARGEST:
+            wanted = f"at most {_LARGEST:g} in size"
+        return f"{_describe(sheet, cell)}, but must be {wanted}. Mend or remove it."
+    source = "--decimal asks for"
+    if earlier := misfits.get(other):
+        source = f"{quoted(_text(sheet, earlier))} on {sheet.place(earlier.row)} needs"
+    return (
+        f"{_describe(sheet, cell)}, which needs a decimal {other}, but {source} a decimal "
+        f"{decimal}. Write all numbers one way."
+    )

@@ -1,229 +1,145 @@
-"""The cells of a text table as people save it: its encoding, separator, header and rows."""
+"""A table's columns, whatever held them, and the row that names them."""
 
-import csv
-import gzip
-import io
-import itertools
+import datetime
 import math
-import operator
-import zlib
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import NamedTuple
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-MAX_BYTES = 2**31
-MAX_LINES = 30_000_000
+from bayesband.advice.request import USUAL_NAMES, Request, plain
 
-# A name in an earlier group wins. Two names from one group are for the user to choose between.
-USUAL_NAMES = {
-    "arm": (["arm"], ["variant", "group"], ["variation", "treatment"]),
-    "reward": (
-        ["reward"],
-        ["clicks", "conversions"],
-        ["click", "conversion", "converted", "successes"],
-        ["revenue"],
-    ),
-    "count": (["count"], ["impressions", "visitors"], ["trials"]),
-}
-
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_SEPARATORS = ",;\t|"
-_LINES_TO_HEADER = 100
-_ROWS_A_BATCH = 2**16
-_BYTES_A_READ = 2**18
-_NOT_TEXT = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet", ".zip"}
+LINES_TO_HEADER = 100
+NUMBER_LIKE = re.compile(r"[-\d.,]+|(?i:true|false|yes|no)")
+_SAMPLED_ROWS = 5000
 
 
-class Header(NamedTuple):
-    line: int
-    separator: str
-    cells: list[str]
-    columns: dict[str, int]  # the position of the arm, the reward and, if there is one, the count
+class Sheet(NamedTuple):
+    titles: list[str]
+    columns: list[Any]  # Arrow arrays, of text unless the source knew better
+    lines: np.ndarray  # where each row began
+    unit: str = "line"  # what those numbers count
+    separator: str | None = None
+    guessed_encoding: str | None = None
 
-    def title(self, role: str) -> str:
-        return self.cells[self.columns[role]]
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]}"
 
+    def taken(self, rows: Any) -> "Sheet":
+        columns = [column.take(rows) for column in self.columns]
+        return self._replace(columns=columns, lines=self.lines[rows])
 
-class Batch(NamedTuple):
-    lines: list[int]
-    cells: dict[str, list[str]]  # by role
+    def sample(self) -> "Sheet":
+        """Rows from all over it, since a file may be sorted by arm."""
+        size = len(self.lines)
+        if size <= _SAMPLED_ROWS:
+            return self
+        rows = np.sort(np.random.default_rng(0).choice(size, _SAMPLED_ROWS, replace=False))
+        columns = [_few_of(column, rows) for column in self.columns]
+        return self._replace(columns=columns, lines=self.lines[rows])
 
-
-def read_sheet(path: Path, wanted: Mapping[str, str | None]) -> tuple[Header, Iterator[Batch]]:
-    """The header, and the rows below it that are not empty.
-
-    `wanted` has a column name for each role: None for a usual name, and "" for no such column.
-    """
-    text = io.TextIOWrapper(io.BytesIO(_as_utf8(path)), "utf-8", newline="")
-    head = list(itertools.islice(text, _LINES_TO_HEADER))
-    header = _find_header(head, wanted)
-    return header, _batches(itertools.chain(head[header.line :], text), header)
-
-
-def quoted(text: str) -> str:
-    """A user's text for a message: on one line, and not too long."""
-    return repr(text if len(text) <= 100 else text[:97] + "...")
-
-
-def _as_utf8(path: Path) -> bytes:
-    import charset_normalizer
-
-    advice = "Save it as CSV, in UTF-8."
-    if path.suffix.lower() in _NOT_TEXT:
-        raise ValueError(f"{path} is not a text table. {advice}")
-    # The library ranks by likeness to prose, which a table of symbols and short names lacks.
-    readings = charset_normalizer.from_bytes(
-        _read_within_limits(path),
-        cp_isolation=_ENCODINGS,
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    )
-    if not readings:
-        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {advice}")
-    return min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)).output()
+    def without_empty_rows(self) -> "Sheet":
+        # The shortest column is the quickest to search, and leaves few rows to search the rest in.
+        shortest = min(self.columns, key=lambda column: column.nbytes)
+        if not (empty := is_blank(shortest)).any():
+            return self
+        for column in self.columns:
+            empty[empty] = is_blank(column.filter(empty))
+        return self.taken(np.flatnonzero(~empty)) if empty.any() else self
 
 
-def _read_within_limits(path: Path) -> bytes:
-    """A first pass only measures, so that a file past the limits never fills the memory."""
-    _require_within_limits(path, path.stat().st_size, lines=0)
-    with path.open("rb") as opened:
-        zipped = opened.peek(2).startswith(b"\x1f\x8b")
-        file = opened if opened.seekable() else io.BytesIO(opened.read(MAX_BYTES + 1))
-        source = gzip.GzipFile(fileobj=file) if zipped else file
-        lines = 0
-        try:
-            while block := source.read(_BYTES_A_READ):
-                end = ord("\n") if b"\n" in block else ord("\r")
-                lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == end))
-                _require_within_limits(path, source.tell(), lines)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{path} is cut short or damaged: {error}. Copy it again.") from None
-        size = source.tell()
-        source.seek(0)
-        return source.read(size)
+def is_text(column: Any) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
-def _require_within_limits(path: Path, size: int, lines: int) -> None:
-    if size > MAX_BYTES or lines > MAX_LINES:
-        limit = f"{MAX_BYTES:,} bytes of text" if size > MAX_BYTES else f"{MAX_LINES:,} lines"
-        raise ValueError(
-            f"{path} has over the limit of {limit}. Sum it to a row for each arm, with a count "
-            "column, or take a shorter period."
-        )
+def is_blank(column: Any) -> np.ndarray:
+    blank = pc.is_null(column, nan_is_null=True)
+    if is_text(column):
+        blank = pc.or_kleene(blank, pc.or_(pc.equal(column, ""), pc.utf8_is_space(column)))
+    return np.array(blank, dtype=bool)
 
 
-def _find_header(head: list[str], wanted: Mapping[str, str | None]) -> Header:
-    """The first row that names an arm and a reward, under whichever separator shows them."""
-    rows = sorted(row for separator in _SEPARATORS for row in _leading_rows(head, separator))
-    if not rows:
-        fault = f"has no header in its first {_LINES_TO_HEADER} lines" if head else "is empty"
-        raise ValueError(f"The file {fault}. It needs column names, and then rows.")
-
-    def likeness(row: tuple[int, str, list[str]]) -> tuple[int, int]:
-        # Failing that, the widest row that comes nearest is the one to show in the message.
-        roles = sum(bool(_matches(row[2], role, wanted[role])) for role in ("arm", "reward"))
-        return roles, 0 if roles == 2 else len(row[2])
-
-    line, separator, cells = max(rows, key=likeness)
-    columns: dict[str, int] = {}
-    for role, name in wanted.items():
-        found = _matches(cells, role, name)
-        if not name:
-            claimed = [i for r, n in wanted.items() if n for i in _matches(cells, r, n)]
-            found = [i for i in found if i not in claimed]
-        if len(found) > 1:
-            both = " and ".join(quoted(cells[i]) for i in found[:2])
-            remedy = "Rename one" if len({_plain(cells[i]) for i in found}) == 1 else "Choose one"
-            raise ValueError(f"Both {both} could be the {role}. {remedy}, and give it as --{role}.")
-        if found:
-            columns[role] = found[0]
-        elif name or role != "count":
-            raise ValueError(_missing_column(role, name, line, cells))
-    if len(set(columns.values())) < len(columns):
-        raise ValueError("Two of --arm, --reward and --count name one column. Give each its own.")
-    return Header(line, separator, cells, columns)
+def distinct(column: Any) -> tuple[list[str], np.ndarray]:
+    """The different cells as text, in order of appearance, and which of them each row holds."""
+    values = pc.unique(column)
+    codes = pc.index_in(column, value_set=values, skip_nulls=False)
+    return list(map(as_text, values.to_pylist())), np.asarray(codes)
 
 
-def _leading_rows(head: list[str], separator: str) -> Iterator[tuple[int, str, list[str]]]:
-    reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield reader.line_num, separator, cells
-    except csv.Error:
-        # If this separator is the right one, reading the rows meets the fault again and names it.
-        return
+def as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    if cell is None or cell != cell:
+        return ""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
+        return str(int(cell))
+    return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
 
 
-def _matches(cells: list[str], role: str, name: str | None) -> list[int]:
-    if name in cells and name:
-        return [i for i, cell in enumerate(cells) if cell == name]
-    plain = list(map(_plain, cells))
-    for names in USUAL_NAMES[role] if name is None else [[_plain(name)]]:
-        if found := [i for i, cell in enumerate(plain) if cell and cell in names]:
+def as_column(cells: Sequence[Any]) -> Any:
+    """Python's values, which a spreadsheet or a frame may mix."""
+    cells = [None if isinstance(cell, str) and not cell.strip() else cell for cell in cells]
+    if all(cell is None or isinstance(cell, float) for cell in cells):
+        return pa.chunked_array([cells], pa.float64())
+
+    def unmistakably(cell: Any) -> str:
+        text = as_text(cell)
+        is_number = isinstance(cell, numbers.Real) and math.isfinite(cell)
+        return text + "0" * bool(is_number and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
+
+    return pa.chunked_array([list(map(unmistakably, cells))], pa.large_string())
+
+
+def matches(titles: list[str], groups: Iterable[list[str]]) -> list[int]:
+    """The columns that have a name from the first group that any has."""
+    names = list(map(plain, titles))
+    for group in groups:
+        if found := [place for place, name in enumerate(names) if name and name in group]:
             return found
     return []
 
 
-def _plain(title: str) -> str:
-    return " ".join(title.casefold().split())
+def named(titles: list[str], name: str) -> list[int]:
+    exact = [place for place, title in enumerate(titles) if title == name]
+    return exact or matches(titles, [[plain(name)]])
 
 
-def _missing_column(role: str, name: str | None, line: int, cells: list[str]) -> str:
-    usual = ", ".join(itertools.chain(*USUAL_NAMES[role]))
-    sought = f"a usual name for the {role} ({usual})" if name is None else f"the name {name!r}"
-    listed = ", ".join(map(quoted, cells[:20])) + ", ..." * (len(cells) > 20)
-    return (
-        f"No column has {sought}. The header seems to be line {line}: {listed}. "
-        f"Give one of these as --{role}."
+def header_among(rows: list[list[str]], request: Request) -> int:
+    """The first row that names an arm and a reward or, failing that, one of the widest."""
+    wanted = {"arm": request.arm, "reward": request.mean or next(iter(request.reward), None)}
+
+    def likeness(cells: list[str]) -> tuple[int, ...]:
+        found = sum(
+            bool(matches(cells, USUAL_NAMES[role]) if name is None else named(cells, name))
+            for role, name in wanted.items()
+        )
+        return (found, 0) if found == 2 else (0, len(cells) - cells[1:].count(""))
+
+    best = max(map(likeness, rows))
+    places = [place for place, cells in enumerate(rows) if likeness(cells) == best]
+    has_number = [any(map(NUMBER_LIKE.fullmatch, rows[place])) for place in places]
+    # Of equally wide rows, the header is the last of words before the numbers begin.
+    turns = zip(places, has_number, has_number[1:], strict=False)
+    return next(
+        (place for place, own, below in turns if below and not own and not best[0]), places[0]
     )
 
 
-def _batches(text: Iterator[str], header: Header) -> Iterator[Batch]:
-    # pandas would pad a row that is cut short, and cannot say which line a row came from.
-    reader = csv.reader(text, delimiter=header.separator, skipinitialspace=True, strict=True)
-    pick = operator.itemgetter(*header.columns.values())
-    width, reward, roles = len(header.cells), header.columns["reward"], list(header.columns)
-    line = header.line + 1
-    while True:
-        first_line = line
-        lines: list[int] = []
-        cells: list[str] = []
-        try:
-            for row in itertools.islice(reader, _ROWS_A_BATCH):
-                if (len(row) == width and row[reward].strip()) or _holds_data(row, header, line):
-                    lines.append(line)
-                    cells += pick(row)
-                line = header.line + reader.line_num + 1
-        except csv.Error as error:
-            raise ValueError(
-                f"The row on line {line} is cut short, or has a stray quotation mark ({error}). "
-                "Mend or remove it."
-            ) from None
-        if line == first_line:
-            return
-        if lines:
-            yield Batch(lines, {role: cells[i :: len(roles)] for i, role in enumerate(roles)})
+def trimmed(cells: Iterable[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
-def _holds_data(row: list[str], header: Header, line: int) -> bool:
-    """False for an empty row. One that does not fit the header is refused."""
-    width = len(header.cells)
-    if not "".join(row).strip():
-        return False
-    if len(row) >= width and not "".join(row[width:]).strip():
-        return True
-    remedy = (
-        "It may be cut short: mend or remove it."
-        if len(row) < width
-        else f"Put quotation marks around a cell that holds {header.separator!r}."
-    )
-    raise ValueError(
-        f"The header has {width} cells, but line {line} has {len(row)}: "
-        f"{quoted(header.separator.join(row))}. {remedy}"
-    )
+def _few_of(column: Any, rows: np.ndarray) -> Any:
+    """Arrow's own `take` would first join all the chunks."""
+    parts, first = [], 0
+    for chunk in column.chunks:
+        parts.append(chunk.take(rows[(first <= rows) & (rows < first + len(chunk))] - first))
+        first += len(chunk)
+    return pa.chunked_array(parts, column.type)

@@ -203,7 +203,7 @@ class Agent:
 
         With a `control`, each other arm gains `lift`, `lift_lower` and `lift_upper` (the median and
         central 95% interval of its mean over the control's, less 1) and
-        `probability_beats_control`. A lift is NaN if the control's mean may be 0 or less.
+        `probability_beats_control`. A lift is NaN if the control's mean may be zero.
         """
         snapshot, context, _ = self._desk.look(context)
         return reports.summary(self._policy, snapshot, snapshot.roster.offer(context), control)
@@ -298,6 +298,11 @@ class Agent:
         self.save(file := io.BytesIO())
         own = any("own" in part for part in description.parts(description.describe(self._policy)))
         return _unpickled, (type(self), file.getvalue(), self._policy if own else None)
+
+    @guarded
+    def _judged_on(self, arm: Any, context: Any, size: int) -> tuple[np.ndarray, ...]:
+        """For `offline.evaluate`: each logged arm's row or −1, the chances, and the contexts."""
+        return self._chooser.on_log(arm, context, size)
 
     def _open(self, desk: Desk) -> None:
         self._desk, self._chooser = desk, Chooser(desk)

@@ -24,8 +24,6 @@ def chances_of(policy: Any, key: Array, state: Any, arms: Arms, at_once: int) ->
     if stated := PolicyAbility.probabilities.of(policy):
         return stated(state, arms)
     posterior, size = posterior_of(policy, state), len(arms.index)
-    if plays_independent_draws(policy, state):
-        return _integrated(posterior, arms)
 
     def shares(key: Array) -> Array:
         best = best_rows(policy.scores(key, state, arms), availability(arms))
@@ -67,7 +65,8 @@ def drawn(chances: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.nda
     return rows, np.minimum(chances[np.arange(len(rows)), rows], 1)
 
 
-def _integrated(posterior: Any, arms: Arms) -> Array:
+def integrated(posterior: Any, arms: Arms) -> Array:
+    """Those of a policy that `plays_independent_draws`, by quadrature."""
     available, levels = availability(arms), tails(MEDIUM if len(arms.index) <= 64 else COARSE)
     quantiles = jax.vmap(lambda tail: posterior.upper_quantile(arms, tail), out_axes=1)(levels)
     chances = largest_of(quantiles, available, available.argmax())[0]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesband.agent import crowds, offers, steps
+from bayesband.agent import crowds, offers, shortcut, steps
 from bayesband.agent.chances import drawn, with_floors
 from bayesband.agent.crowds import Crowd
 from bayesband.agent.desk import Desk
@@ -41,7 +41,18 @@ class Chooser:
                 raise self._nan_error()
             return Made(roster.playing[row], 1, [row], chance)
 
-        return self._turn(make, _one_user(context, available))
+        desk = self._desk
+        if context is not None or available is not None:
+            return self._turn(make, _one_user(context, available))
+        with desk.choosing:
+            snapshot, foreseen = desk.snapshot, desk.foreseen
+            if foreseen is not None and foreseen.holds_for(snapshot):
+                desk.snapshot = Snapshot(*snapshot[:3], snapshot.keys.after_choice(), *snapshot[4:])
+                desk.looks_ahead = True
+                return snapshot.roster.playing[foreseen.row]
+        name = self._turn(make, _one_user(None, None))
+        desk.looks_ahead = shortcut.suits(self._learner, desk.snapshot)
+        return name
 
     def rank(self, k: int, context: Any, available: Any) -> list[Name]:
         slate = self._slates(k, _one_user(context, available))[0].tolist()
@@ -79,6 +90,28 @@ class Chooser:
         )
         counts = [np.bincount(column + 1, minlength=len(names) + 1)[1:] for column in rows.T]
         return names, np.transpose(counts) / _SLATES_COUNTED
+
+    def on_log(self, arm: Any, contexts: Any, size: int) -> tuple[np.ndarray, ...]:
+        snapshot = self._desk.snapshot
+        crowd, places = (
+            _many_users(size, contexts, None)(snapshot.roster),
+            snapshot.roster.places_of(arm),
+        )
+        if len(places) != size:
+            raise ValueError(f"There are {len(places)} arms for {size} rewards. Give one a row.")
+        snapshot, rows = (
+            self._desk.ready(snapshot, crowd.roster, crowd.contexts[0]),
+            np.full(len(crowd.roster.names), -1),
+        )
+        rows[crowd.roster.index] = np.arange(len(crowd.roster.index))
+        if crowd.is_alike:
+            chances = np.tile(self._shared_chances(snapshot, crowd), (size, 1))
+        else:
+            batches = crowds.chances_by_batch(
+                self._learner.packed, snapshot.keys, snapshot.state, crowd
+            )
+            chances = self._sound(np.concatenate([each for _, each in batches]))
+        return rows[places], chances, crowd.contexts
 
     def _slates(self, k: int, read: Callable[..., Crowd]) -> np.ndarray:
         def make(snapshot: Snapshot, crowd: Crowd) -> Made:

@@ -11,7 +11,8 @@ from jax import Array
 from bayesband import play
 from bayesband.abilities import PolicyAbility, PosteriorAbility, posterior_of
 from bayesband.agent import steps
-from bayesband.agent.chances import SCORES_AT_ONCE, chances_of
+from bayesband.agent.chances import SCORES_AT_ONCE, chances_of, integrated, plays_independent_draws
+from bayesband.agent.inspection import narrowed
 from bayesband.agent.key_counters import KeyCounters
 from bayesband.agent.roster import Roster
 from bayesband.arms import Arms
@@ -45,12 +46,15 @@ class Crowd(NamedTuple):
     def batches(self, cost: int) -> Iterator[tuple[slice, "Batch"]]:
         """`cost` is how many numbers a user needs for each of a row's."""
         roster, own = self.roster, self.own_masks
-        arms = jax.device_put(roster.offer(np.empty(0), self.masks if own is None else None))
+        is_usual = self.masks is None or own is not None
+        arms = roster.usual_offer if is_usual else roster.offer(np.empty(0), self.masks)
         numbers = cost * len(arms.index) * (1 + roster.features.shape[1] + self.contexts.shape[-1])
         most = 2 ** (_NUMBERS_AT_ONCE // numbers // 2).bit_length()
         length = min(most, next((x for x in _BATCHES if x >= self.size), _BATCHES[-1]))
         for first in range(0, self.size, length):
-            users = np.minimum(np.arange(first, first + length), self.size - 1)
+            users: Any = slice(first, first + length)
+            if first + length > self.size:
+                users = np.minimum(np.arange(first, first + length), self.size - 1)
             contexts = self.contexts[users]
             contexts = contexts if contexts.ndim == 2 else roster.padded(contexts, axis=1)
             masks = None if own is None else roster.padded(own[users], axis=1)
@@ -99,7 +103,11 @@ def chances_by_batch(
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """`[users, K]`. Where they are estimated, all users share the draws."""
     for users, batch in crowd.batches(cost=64):
-        found = np.asarray(_chances(packed, keys.for_estimate(), state, batch))
+        if plays_independent_draws(policy := unpack(packed), state):
+            posterior, arms = narrowed(posterior_of(policy, state), batch.arms)
+            found = np.asarray(_integrated(posterior, batch._replace(arms=arms)))
+        else:
+            found = np.asarray(_chances(packed, keys.for_estimate(), state, batch))
         yield users, found[: users.stop - users.start, : len(crowd.roster.in_play)]
 
 
@@ -121,7 +129,7 @@ def _slates(packed: Any, words: Array, state: Any, batch: Batch, k: int) -> Any:
         score_key, tie_key = (
             steps.key_of(jnp.stack([x >> 32, x]).astype("uint32")) for x in counters
         )
-        if sample_each and PolicyAbility.plays_one_draw.of(policy):
+        if size > 1 and sample_each and PolicyAbility.plays_one_draw.of(policy):
             scores = sample_each(score_key, arms)
         else:
             scores = policy.scores(score_key, state, arms)
@@ -142,3 +150,8 @@ def _chances(packed: Any, words: Array, state: Any, batch: Batch) -> Array:
         SCORES_AT_ONCE // len(batch.contexts),
     )
     return batch.each(lambda arms: chances_of(policy, key, state, arms, at_once))
+
+
+@jax.jit
+def _integrated(posterior: Any, batch: Batch) -> Array:
+    return batch.each(lambda arms: integrated(posterior, arms))

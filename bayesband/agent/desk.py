@@ -18,6 +18,7 @@ from bayesband.agent.key_counters import KeyCounters
 from bayesband.agent.learner import Learner, Snapshot
 from bayesband.agent.pending import Pending
 from bayesband.agent.roster import Roster
+from bayesband.agent.shortcut import Foreseen
 
 
 class Desk:
@@ -26,6 +27,9 @@ class Desk:
     def __init__(self, learner: Learner, snapshot: Snapshot, has_weighed_context: Any = False):
         self.learner, self.snapshot = learner, snapshot
         self.learning, self.choosing = threading.RLock(), threading.RLock()
+        # Whether the latest choice was one that the next observation can make ahead.
+        self.looks_ahead = False
+        self.foreseen: Foreseen | None = None
         self._uses_context, self._has_weighed_context = False, bool(has_weighed_context)
 
     def copy(self) -> "Desk":

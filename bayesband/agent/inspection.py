@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesband.abilities import ModelAbility
+from bayesband.abilities import ModelAbility, PosteriorAbility
 from bayesband.agent.columns import Columns
 from bayesband.arms import Arms
 from bayesband.frozen import Frozen
@@ -56,6 +56,14 @@ def require_matching_columns(policy: Any, columns: Sequence[Columns | None]) -> 
                     f"{node._name(field)} is labelled {labels}, but the columns are {known}. "
                     "Give it in that order."
                 )
+
+
+def narrowed(posterior: Any, arms: Arms) -> tuple[Any, Arms]:
+    """Without the arms that are not on offer, if it can do without them."""
+    among, size = PosteriorAbility.among.of(posterior), len(arms.index)
+    if among is None or size == arms.num_arms:
+        return posterior, arms
+    return among(arms), arms._replace(index=np.arange(size), num_arms=size)
 
 
 def trimmed(state: Any, shapes: Any, wanted: Any) -> Any:

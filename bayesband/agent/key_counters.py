@@ -45,6 +45,10 @@ class KeyCounters(NamedTuple):
     def for_update(self) -> np.ndarray:
         return np.array(_words(self.updates), np.uint32)
 
+    def words_of_a_round(self) -> tuple[int, ...]:
+        """Those for an update, and then for a choice."""
+        return *_words(self.updates), *_words(self.choices), *_words(self.choices + 1)
+
     def for_estimate(self) -> np.ndarray:
         """A key that changes only with the state, half a cycle away from those of the updates."""
         return np.array(_words(self.updates + 2**63), np.uint32)

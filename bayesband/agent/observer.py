@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesband.agent import crowds, offers
+from bayesband.agent import crowds, offers, shortcut
 from bayesband.agent.desk import Desk
 from bayesband.agent.learner import Snapshot
 from bayesband.agent.reported_rows import for_rows, read_feedback
@@ -17,6 +17,13 @@ from bayesband.play import Feedback
 
 def observe(desk: Desk, name: Any, given: Feedback, context: Any) -> None:
     with desk.learning:
+        is_plain = context is None and given.size is None and given.propensity is None
+        if is_plain and desk.looks_ahead:
+            desk.looks_ahead = False
+            if ahead := shortcut.learnt_ahead(desk.learner, desk.snapshot, name, given.reward):
+                desk.foreseen = ahead[1]
+                desk.commit(ahead[0])
+                return
         snapshot, places, context, rows = _read(desk, name, given, context)
         if not len(places):
             return

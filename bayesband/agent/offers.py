@@ -90,6 +90,8 @@ def one_mask(roster: Roster, available: Any) -> np.ndarray | None:
     if available is None:
         return None
     size = len(roster.in_play)
+    if isinstance(available, np.ndarray) and available.dtype == bool and available.ndim == 1:
+        return _as_flags(available, size)
     by_name = isinstance(available, Mapping) or (is_table(available) and _are_flags(available))
     if by_name and labels_of(available, roster.places) is not None:
         return _as_flags(list(in_order("available", available, roster.playing)), size)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from bayesband.abilities import PolicyAbility, posterior_of
+from bayesband.agent.inspection import narrowed
 from bayesband.agent.learner import Snapshot
 from bayesband.agent.roster import Name
 from bayesband.analysis.arm_table import arm_table
@@ -35,7 +36,11 @@ def summary(policy: Any, snapshot: Snapshot, arms: Arms, control: Any) -> "panda
     roster, posterior = snapshot.roster, posterior_in(policy, snapshot.state)
     if control is not None and roster.place_of(control) not in roster.in_play:
         raise ValueError(f"The control {control!r} was removed. Name an arm that is in play.")
-    arms = jax.device_put(arms)
+    posterior, arms = (
+        jax.device_put(narrowed(posterior, arms))
+        if roster.pads
+        else (posterior, jax.device_put(arms))
+    )
     table = arm_table(0, posterior, arms, roster.playing, snapshot.counts[roster.index])
     if control is None:
         return table

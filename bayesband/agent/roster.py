@@ -18,7 +18,7 @@ from bayesband.labels import in_order
 Name = str | int | float
 
 MAX_ARMS = 100_000
-_LEAST_ROOM, _QUADRUPLED_UP_TO, _LEAST_WIDTH = 16, 4096, 4
+_LEAST_ROOM, _QUADRUPLED_UP_TO, _LEAST_WIDTH = 16, 16384, 4
 
 
 @dataclass(frozen=True, eq=False)

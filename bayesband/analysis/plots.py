@@ -1,12 +1,12 @@
 """Plots. Matplotlib is loaded only when one is drawn."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+from bayesband.analysis.fonts import make_legible
 from bayesband.analysis.labels import printable
 from bayesband.analysis.summary import named_results
 from bayesband.arms import Arms, arm_names
@@ -16,9 +16,7 @@ from bayesband.protocols import Posterior
 from bayesband.simulation.result import Result
 
 if TYPE_CHECKING:
-    import pandas
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _DRAWS = 8000
 _LINE_STYLES = ("-", "-.", ":")
@@ -68,6 +66,7 @@ def plot_regret(
     legend = ax.legend(handles, [""] * len(handles), frameon=False)
     for text, handle in zip(legend.get_texts(), handles, strict=True):
         text.set(text=handle.get_label(), parse_math=False, usetex=False)
+    make_legible(ax)
     return ax
 
 
@@ -107,32 +106,8 @@ def plot_posteriors(
     labels = [printable(names[arm]) for arm in arms.index.tolist()]
     ax.set_yticks(range(len(labels)), labels, parse_math=False, usetex=False)
     ax.set(xlabel="mean reward", ylim=(len(labels) - 0.5, -0.5))
+    make_legible(ax)
     return ax
-
-
-def plot_arm_table(table: "pandas.DataFrame", reward_name: str) -> "Figure":
-    """Draw an `arm_table`: each mean in its interval, beside its probability of being best."""
-    from matplotlib.figure import Figure
-
-    rows = np.arange(len(table))
-    figure = Figure(figsize=(10, 1.2 + 0.42 * len(rows)), layout="constrained")
-    means, chances = figure.subplots(1, 2, sharey=True, width_ratios=[3, 1])
-    means.plot([table.lower, table.upper], [rows, rows], color="C0", marker="|")
-    means.plot(table["mean"], rows, "o", color="C0")
-    for row in rows[table.lower.isna()]:
-        where = means.get_yaxis_transform()
-        means.text(0.5, row, "too little data", transform=where, ha="center", va="center")
-    labels = [textwrap.fill(printable(n), 42, max_lines=2, placeholder="…") for n in table.arm]
-    means.set_yticks(rows, labels, parse_math=False, usetex=False)
-    means.set_xlabel(f"{reward_name} per play: mean and 95% interval", parse_math=False)
-    means.set_ylim(len(rows) - 0.5, -0.5)
-
-    bars = chances.barh(rows, table.probability_best, height=0.5)
-    chances.bar_label(bars, fmt="{:.1%}", padding=3)
-    chances.set(xlabel="P(best)", xlim=(0, 1.45), xticks=[])
-    chances.tick_params(left=False)
-    chances.spines[["top", "right", "bottom"]].set_visible(False)
-    return figure
 
 
 def _new_axes() -> "Axes":

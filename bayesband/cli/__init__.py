@@ -1,13 +1,19 @@
 """The `bayesband` command."""
 
 import argparse
+import importlib
 import io
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from bayesband import __version__
-from bayesband.cli import advise, compare, reproduce
+
+_COMMANDS = {
+    "compare": "compare policies in simulation",
+    "advise": "read an experiment's results and say what to play next",
+    "reproduce": "redo published figures",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,14 +26,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="bayesband", description="Bayesian bandits on JAX and NumPyro.")
     parser.add_argument("--version", action="version", version=f"bayesband {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for command in (compare, advise, reproduce):
-        command.add_command(commands)
+    argv = sys.argv[1:] if argv is None else argv
+    for name, purpose in _COMMANDS.items():
+        own = commands.add_parser(name, help=purpose)
+        # Only the command that runs is imported, since the others may need JAX.
+        if name == next(iter(argv), None):
+            command = importlib.import_module(f"{__name__}.{name}")
+            command.add_arguments(own)
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the whole report.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments.run(arguments)
+        command.run(arguments)
     except (ValueError, OSError) as error:
         print(f"bayesband {arguments.command}: {error}", file=sys.stderr)
         return 2

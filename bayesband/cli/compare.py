@@ -25,14 +25,11 @@ _RATE = Domain(
 )
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "compare",
-        help="compare policies in simulation",
-        description="Play policies on simulated arms and print their regret. Given the results of "
-        "a finished test, it shows what a bandit would have saved.",
+def add_arguments(parser: Any) -> None:
+    parser.description = (
+        "Play policies on simulated arms and print their regret. Given the results of "
+        "a finished test, it shows what a bandit would have saved."
     )
-    parser.set_defaults(run=run)
     numbers: dict[str, Any] = {"nargs": "+", "type": float, "metavar": "X"}
     arms = parser.add_mutually_exclusive_group(required=True)
     arms.add_argument("--means", **numbers, help="each arm's mean reward")

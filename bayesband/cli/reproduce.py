@@ -20,14 +20,11 @@ _VERDICTS = {
 }
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "reproduce",
-        help="redo published figures",
-        description="Run published set-ups. Each writes its plot, and a table of the published "
-        "figures, ours with their standard errors, and whether they agree.",
+def add_arguments(parser: Any) -> None:
+    parser.description = (
+        "Run published set-ups. Each writes its plot, and a table of the published "
+        "figures, ours with their standard errors, and whether they agree."
     )
-    parser.set_defaults(run=run)
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all)"
     )

@@ -3,8 +3,8 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpyro.distributions as dist
 from jax import Array
+from numpyro import distributions as dist
 
 from bayesband.arms import Arms, per_arm
 from bayesband.checks import FINITE, NON_NEGATIVE, Domain, warn_if_blurred

@@ -2,8 +2,8 @@
 
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
+from numpyro import distributions as dist
 
 from bayesband.analysis.plots import plot_regret
 from bayesband.arms import Arms

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, stats
 
-from bayesband.advice.log import read_log
+from bayesband.advice.log import read_log, read_sheet
+from bayesband.advice.request import Request
+from bayesband.advice.roles import profiles
 from bayesband.checks import COUNT, POSITIVE_COUNT
 
 BATCHES = 100
@@ -51,8 +53,12 @@ def read_tests(path: Path) -> Tests:
     import pandas
 
     try:
-        log = read_log(path, arm="test_id", reward="clicks", count="impressions")
-        week = read_log(path, arm="test_id", reward="test_week", count="").reward
+        request = Request(str(path), "test_id", ("clicks",), "impressions")
+        sheet = read_sheet(request)
+        log = read_log(sheet, profiles(sheet), request)[0]
+        week = read_log(sheet, profiles(sheet), request.but(reward=("test_week",), count=""))[
+            0
+        ].reward
     except ValueError as error:
         # Drop any advice about flags, which are those of `bayesband advise`.
         cause = re.sub(r"[^.]*--\w.*", "", str(error))

@@ -5,8 +5,8 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from jax import Array
+from numpyro import distributions as dist
 
 from bayesband.abilities import Chains
 from bayesband.arms import Arms, features_of, require_same_arms

@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
+from numpyro import distributions as dist
 
 from bayesband.arms import Arms, features_of
 from bayesband.numerics.arrays import as_float, row_dot

@@ -2,8 +2,8 @@
 
 import jax.numpy as jnp
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
+from numpyro import distributions as dist
 
 from bayesband.arms import Arms
 from bayesband.checks import POSITIVE, Domain

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
+from numpyro import distributions as dist
 
 from bayesband.arms import Arms, carried_over, regression_rows
 from bayesband.checks import OPEN_PROBABILITY, POSITIVE, Key, as_key, as_size
@@ -108,8 +108,8 @@ class LinearPosterior(Frozen):
     def sample_each(self, key: Key, arms: Arms) -> Array:
         if not self.model.per_arm:
             return self.sample(key, arms)
-        mean, scale = self.ridge.predict(*self._rows(arms))
-        return mean + scale * Noise.of(as_key(key), mean.shape).normal()
+        mean, scale = self.ridge.predict_often(*self._rows(arms))
+        return mean + scale * Noise.of(as_key(key), mean.shape).rough_normal()
 
     def upper_quantile(self, arms: Arms, tail: Any, *, key: Key | None = None) -> Array:
         z = normal_upper_quantile(as_setting("tail", tail, OPEN_PROBABILITY))

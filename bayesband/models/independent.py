@@ -115,6 +115,11 @@ class IndependentPosterior(Frozen):
             moments=carried_over(self.moments, self.model.prior(key, arms).moments)
         )
 
+    @jax.jit
+    def among(self, arms: Arms) -> Self:
+        model, moments = take_arms((self.model, self.moments), arms)
+        return self._replace(model=model, moments=moments)
+
     def sample(self, key: Key, arms: Arms) -> Array:
         if len(arms.index) < arms.num_arms:
             return self._draw_rows(as_key(key), arms)

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar
 
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
+from numpyro import distributions as dist
 
 from bayesband.arms import Arms
 from bayesband.checks import POSITIVE, Domain, Key

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
+from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
 from bayesband.arms import Arms

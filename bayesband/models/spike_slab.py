@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from jax import Array
+from numpyro import distributions as dist
 
 from bayesband.arms import Arms, features_of
 from bayesband.checks import POSITIVE, PROBABILITY, Key

@@ -43,6 +43,11 @@ class Noise(NamedTuple):
     def normal(self, stream: int = 0) -> Array:
         return math.sqrt(2) * jax.lax.erf_inv(2 * self.uniform(stream) - 1)
 
+    def rough_normal(self) -> Array:
+        """To float32's digits even under x64, where that is several times quicker."""
+        whole = (self.bits().astype("uint32") >> 9).astype("float32")
+        return math.sqrt(2) * jax.lax.erf_inv((whole + 0.5) * 2.0**-22 - 1)
+
 
 @jax.jit
 @batch_last

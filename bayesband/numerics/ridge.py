@@ -110,6 +110,13 @@ class Ridge(NamedTuple):
         own = jnp.moveaxis(self.own.value[group], 0, -1)
         return _predict(own, self.shared.value, rows)
 
+    def predict_often(self, group: Array, features: Array) -> tuple[Array, Array]:
+        """As `predict` without shared coefficients, by an inverse that a batch has in common."""
+        blocks, unit = self.own.value[group], jnp.eye(self.num_features)
+        columns = jax.vmap(jax.vmap(back_substitute, (None, 0)), (0, None))(blocks, unit)
+        white = row_dot(columns, features[:, None])
+        return row_dot(white, blocks[:, :, -1]), jnp.linalg.norm(white, axis=1)
+
     @jax.jit
     def draw(self, key: Array) -> Array:
         """Coefficients `[groups, d]` from N(θ̂, (X'X + penalty)⁻¹)."""

@@ -1,6 +1,16 @@
 """What a policy would have earned, judged from the log of another."""
 
-from bayesband.offline.estimators import Estimate, doubly_robust, ips, snips
+from bayesband.offline.estimators import Estimate, difference, doubly_robust, ips, snips
+from bayesband.offline.evaluation import evaluate
 from bayesband.offline.replaying import Replay, replay
 
-__all__ = ["Estimate", "Replay", "doubly_robust", "ips", "replay", "snips"]
+__all__ = [
+    "Estimate",
+    "Replay",
+    "difference",
+    "doubly_robust",
+    "evaluate",
+    "ips",
+    "replay",
+    "snips",
+]

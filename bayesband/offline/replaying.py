@@ -13,8 +13,9 @@ from bayesband.abilities import PosteriorAbility, accepted_rewards, posterior_of
 from bayesband.arms import Arms, arm_names
 from bayesband.checks import FINITE, Key, as_key, as_numbers, as_size, warn_if_blurred
 from bayesband.inference.health import warn_about_runs
+from bayesband.labels import aligned, in_order
 from bayesband.numerics.arrays import as_float
-from bayesband.offline.estimators import estimate_from, read_rewards
+from bayesband.offline.estimators import read_rewards, weighted_mean
 from bayesband.packing import unpack
 from bayesband.play import learn, make_move, packed_policy
 from bayesband.protocols import Policy, require_policy
@@ -71,8 +72,10 @@ def replay(
     True
     """
     require_policy("The policy", policy)
+    reward, context = aligned("reward", reward, arm), aligned("context", context, arm)
     reward = read_rewards(reward)
-    logged, num_arms = _read_choices(arm, names, len(reward))
+    logged, names = _read_choices(arm, names, len(reward))
+    num_arms, features = len(names), in_order("features", features, names)
     arms = Arms(jnp.arange(num_arms), num_arms, features)
     context = _read_context(context, len(reward), num_arms)
     if horizon is None:
@@ -102,8 +105,7 @@ def replay(
             f"The policy played only {len(rows)} of the log's {len(reward):,} rows, too few for an "
             f"estimate. Each round takes about {num_arms:,} rows: give a longer log or horizon."
         )
-    earned = reward[rows]
-    return Replay(*estimate_from(earned.mean(), earned, earned, np.ones(len(rows))), rows, state)
+    return Replay(*weighted_mean(reward[rows], np.ones(len(rows))), rows, state)
 
 
 @jax.jit
@@ -138,8 +140,8 @@ def _offer(arms: Arms, context: Array | None) -> Arms:
     return arms._replace(features=jnp.concatenate(parts, axis=1))
 
 
-def _read_choices(arm: Any, names: Sequence[Any] | None, rows: int) -> tuple[np.ndarray, int]:
-    """Each row's arm as a position, and the number of arms."""
+def _read_choices(arm: Any, names: Sequence[Any] | None, rows: int) -> tuple[np.ndarray, list[Any]]:
+    """Each row's arm as a position, and the arms."""
     import pandas
     from scipy.stats import chisquare
 
@@ -164,7 +166,7 @@ def _read_choices(arm: Any, names: Sequence[Any] | None, rows: int) -> tuple[np.
             f"rows and {names[counts.argmin()]!r} has {counts.min():,}. A replay would be biased. "
             "Judge a fixed policy with ips, snips or doubly_robust."
         )
-    return logged, len(names)
+    return logged, names
 
 
 def _read_context(context: Any, rows: int, num_arms: int) -> Array | None:

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayesband.advice import log as log_module
-from bayesband.advice import sheet
-from bayesband.advice.log import read_log
+from bayesband.advice import number_cells, sources
+from bayesband.advice.log import read_log, read_sheet
 from bayesband.advice.number_cells import read_number
+from bayesband.advice.request import Request
+from bayesband.advice.roles import profiles
 
 CLEAN = "arm,impressions,clicks\nCafé,2866,91\nÜ ™,2900,52\n"
 
@@ -22,9 +25,18 @@ def read(tmp_path_factory):
 
     def read(content, **flags):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_log(path, **flags)
+        request = Request(str(path), **flags)
+        sheet = read_sheet(request)
+        return read_log(sheet, profiles(sheet), request)[0]
 
     return read
+
+
+def zipped(content, *others):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in "results/log.csv", *others:
+            archive.writestr(name, content)
+    return file.getvalue()
 
 
 SAVED = {
@@ -32,6 +44,16 @@ SAVED = {
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "cp1252")},
     **{repr(mark): CLEAN.replace(",", mark) for mark in (";", "\t", "|", ", ", " ; ")},
     **{repr(end): CLEAN.replace("\n", end) for end in ("\r\n", "\r", ",\n", "\n\n,,\n  \n")},
+    "zip": zipped(CLEAN.encode()),
+    "zip from a Mac": zipped(CLEAN.encode(), "__MACOSX/._log.csv", "README.md"),
+    "some rows with a last comma": CLEAN.replace("91", "91,,"),
+    "typed with quotes": CLEAN.replace("Café,", '"Café", ').replace("91", ' "91"'),
+    "a zero-width space": CLEAN.replace("Café", "Ca\u200bfé"),
+    "total and average": CLEAN + "Total,5766,143\nAverage,2883,71.5\n",
+    "a long cell": CLEAN.replace("\n", ",note\n", 1)
+    .replace("91", "91," + "x" * 200_000)
+    .replace("52", "52,"),
+    "a quoted word": CLEAN.replace(",", "\t").replace("\n", '\t"Wow" said the cat\n'),
     "gzip": gzip.compress(CLEAN.encode()),
     "no last line end": CLEAN.strip(),
     "quoted after a mark": '\ufeff"arm","impressions","clicks"' + CLEAN[22:],
@@ -102,8 +124,8 @@ def test_doubtful_arms_are_kept_with_a_note(read, rows, names, note):
         ("arm;reward\na;2.000", {"decimal": "point"}, [2]),
         ("arm,reward\na,2.125\na,11.250", {}, [2.125, 11.25]),
         ("arm,reward\na,1000000000.123456\na,−3", {}, [1000000000.123456, -3]),
-        ("arm,clicks,conversions\na,5,2", {"reward": "CONVERSIONS"}, [2]),
-        ("arm,count\na,5", {"reward": "count"}, [5]),
+        ("arm,clicks,conversions\na,5,2", {"reward": ("CONVERSIONS",)}, [2]),
+        ("arm,count\na,5", {"reward": ("count",)}, [5]),
     ],
 )
 def test_numbers(read, content, flags, rewards):
@@ -131,7 +153,11 @@ def test_what_is_no_number(text):
         ("arm,reward\na,1e999", "at most 1e+100"),
         ("arm,count,reward\na,-5,0", "'-5', but must be a whole number"),
         ("arm,clicks,conversions\na,5,2", "Both 'clicks' and 'conversions' could be the reward"),
-        ("Title\nitem;score\na;1", "line 2: 'item', 'score'. Give one of these as --arm"),
+        ("Title\nitem;score\na;1", "The columns are 'item', 'score'"),
+        ('arm,note,reward\na,",1\nb,x,0\nb,",1\na,y,0', "line 2 is cut short, or has a stray"),
+        ('arm,reward,note\na,1,x\na,1,"\nb,0,x\nb,1,"\n', "line 3 is cut short, or has a stray"),
+        (zipped(CLEAN.encode(), "other.csv"), "--sheet results/log.csv"),
+        (zipped(CLEAN.encode())[:-30], "cut short"),
         ("arm,reward\n", "no rows"),
         ("", "empty"),
         (b"\x81\x8d\xff\x00", "Save it as CSV"),
@@ -145,14 +171,14 @@ def test_a_fault_is_named(read, content, message):
 
 
 def test_a_late_cell_settles_the_earlier_batches(read, monkeypatch):
-    monkeypatch.setattr(sheet, "_ROWS_A_BATCH", 2)
+    monkeypatch.setattr(number_cells, "_FIRST_BATCH", 2)
     assert read("arm;reward\na;1.250\n\n\n\n\nb;7\na;0,5").reward.tolist() == [1250, 7, 0.5]
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(sheet, "MAX_BYTES"), (sheet, "MAX_LINES"), (log_module, "MAX_ARMS")]
+    ("module", "limit"), [(sources, "MAX_BYTES"), (sources, "MAX_LINES"), (log_module, "MAX_ARMS")]
 )
-@pytest.mark.parametrize("store", [bytes, gzip.compress])
+@pytest.mark.parametrize("store", [bytes, gzip.compress, zipped])
 def test_limits(read, monkeypatch, module, limit, store):
     monkeypatch.setattr(module, limit, 1500)
     text = "arm,reward\n" + "".join(f"{arm},0\n" for arm in range(1501))

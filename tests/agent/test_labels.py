@@ -35,7 +35,10 @@ def test_grouped_summaries_are_matched_by_label(form):
 
 def test_columns_of_a_log_are_matched_by_row_and_a_prior_by_name():
     agent = clicks(alpha=pd.Series({"blue": 3, "red": 1}))
-    agent.observe(LOG.arm, LOG.reward.sort_values())
+    log = LOG.rename_axis("user")
+    agent.observe(log.arm, log.reward.sort_values())
+    with pytest.warns(UserWarning, match="matched by position.*sort_index"):
+        clicks().observe(LOG.arm, LOG.reward.sort_values())
     assert means(agent) == pytest.approx([5 / 6, 1 / 2])
     with pytest.raises(ValueError, match=r"alpha has no entry for the arm 'red'.*'Red'"):
         clicks(alpha={"Red": 1, "blue": 3})

@@ -50,7 +50,7 @@ def assert_clicks(advice, table, names, won, tried):
 def test_an_upworthy_test(advise, data_file):
     path = data_file("upworthy_one_test.csv")
     data, (advice, table) = pandas.read_csv(path), parsed(advise(path, "--json"))
-    assert list(advice) == ["model", "next", "arms"]
+    assert list(advice) == ["model", "next", "arms", "notes"]
     assert_clicks(advice, table, data.arm.tolist(), data.clicks.values, data.impressions.values)
 
     _, out, err = advise(path)
@@ -61,7 +61,6 @@ def test_an_upworthy_test(advise, data_file):
     assert not err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["obd_random_all.csv.gz", "obd_bts_all.csv.gz"])
 def test_the_open_bandit_logs(advise, data_file, name):
     clicks = pandas.read_csv(data_file(name), dtype=str).astype({"click": int})
@@ -110,7 +109,6 @@ def test_too_little_data_is_null_and_equal_rewards_are_warned_about(advise):
     assert "nan" not in advise(SCARCE)[1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "text", "mean"),
     [

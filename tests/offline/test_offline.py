@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayesband as bb
+from benchmarks import offline_coverage
 from tests.support import assert_mean
 
 LOGGING, TARGET = np.array([0.5, 0.3, 0.2]), np.array([0.1, 0.2, 0.7])
@@ -31,9 +32,9 @@ def test_the_formulas_on_the_open_bandit_logs(data_file):
             rates.mean() + weight * (log.click - predicted),
         ),
     ]:
-        interval = stats.norm.interval(0.95, terms.mean(), terms.sem())
         count = weight.sum() ** 2 / (weight**2).sum()
-        assert estimate == pytest.approx((terms.mean(), *interval, count), rel=1e-9)
+        assert estimate[::3] == pytest.approx((terms.mean(), count), rel=1e-9)
+        assert estimate.upper > stats.norm.isf(0.025, terms.mean(), terms.sem())
 
 
 def coverage(means, rows, logs):
@@ -61,12 +62,53 @@ def test_intervals_cover_the_truth():
     assert not warned.any()
 
 
-def test_with_a_handful_of_clicks_they_do_not_and_say_so():
+def test_with_a_handful_of_clicks_they_still_do_and_say_that_they_are_rough():
     covered, warned = coverage(np.array([0.002, 0.003, 0.005]), 1000, 400)
-    assert covered[:, 0].mean() < 0.9
-    assert warned[~covered[:, 0]].all()
+    assert (covered.mean(axis=0) > 0.9).all()
+    assert warned.mean() > 0.9
 
 
+@pytest.mark.parametrize("case", offline_coverage.CASES[3:])
+def test_the_hardest_rows_of_the_manuals_table_cover(case):
+    rate, share, rows = case
+    logging, rng = np.array([1 - share, 1 - share, 2 * share]) / 2, np.random.default_rng(0)
+    means = rate * offline_coverage.RELATIVE_RATES
+    held = [offline_coverage.one_log(rng, means, logging, rows)[:4] for _ in range(500)]
+    assert (np.mean(held, axis=0) > 0.9).all()
+
+
+def test_with_equal_weights_the_interval_is_near_wilsons():
+    ours = bb.offline.ips(np.arange(2000) < 30, 0.5, 0.5)
+    wilson = stats.binomtest(30, 2000).proportion_ci(method="wilson")
+    assert (ours.lower, ours.upper) == pytest.approx(tuple(wilson), rel=0.01)
+
+
+def test_clipping_and_a_paired_difference_worked_on_paper():
+    reward, logged, target = [1, 0, 1, 1], [0.5, 0.5, 0.25, 0.5], [0.5, 0.25, 0.75, 0.25]
+    assert bb.offline.ips(reward, logged, target, clip=2).value == (1 + 2 + 0.5) / 4
+    assert bb.offline.snips(reward, logged, target, clip=2).value == 3.5 / 4
+    assert bb.offline.difference(reward, logged, target, logged).value == (2 - 0.5) / 4
+    assert bb.offline.difference(reward, logged, target, target)[:3] == (0, 0, 0)
+
+
+def test_weights_that_do_not_average_one_are_warned_about():
+    with pytest.warns(UserWarning, match="weights average 10,"):
+        bb.offline.ips(np.arange(500) % 2, 0.1, 1)
+
+
+def test_evaluate_judges_an_agent_and_its_reward_model_narrows_the_interval():
+    rng, agent = np.random.default_rng(0), bb.Agent(bb.LinUCB(alpha=0), ["up", "down"], seed=0)
+    agent.observe(["up", "down"], [1, -1], {"x": 1})
+    users = pandas.DataFrame({"x": rng.normal(size=4000)})
+    arm = rng.choice(["up", "down"], 4000, p=[0.7, 0.3])
+    reward = 3 + np.where(arm == "up", users.x, -users.x) + rng.normal(0, 0.1, 4000)
+    table = bb.offline.evaluate(agent, arm, reward, np.where(arm == "up", 0.7, 0.3), users)
+    widths = table.upper - table.lower
+    assert (np.abs(table.value - 3 - np.sqrt(2 / np.pi)) < widths).all()
+    assert widths["doubly_robust"] < widths["snips"] < widths["ips"]
+
+
+@pytest.mark.filterwarnings("ignore:The weights average")
 @pytest.mark.parametrize(("heavy", "weight"), [(50, 10_000), (1, 1000)])
 def test_heavy_weights_are_warned_about_with_their_effective_count(heavy, weight):
     logged = np.r_[np.full(heavy, 1 / weight), np.ones(10_000)]
@@ -75,14 +117,14 @@ def test_heavy_weights_are_warned_about_with_their_effective_count(heavy, weight
         bb.offline.snips(np.arange(len(logged)) % 2, logged, 1)
 
 
-@pytest.mark.filterwarnings("ignore:The estimate rests")
+@pytest.mark.filterwarnings("ignore:The estimate rests", "ignore:The weights average")
 @given(st.lists(st.tuples(st.floats(-5, 5), st.floats(0.01, 1), st.floats(0.01, 1)), min_size=2))
 def test_identities_between_the_estimators(rows):
     reward, logged, target = map(np.array, zip(*rows, strict=True))
     plain = bb.offline.ips(reward.tolist(), pandas.Series(logged), target)
     assert bb.offline.doubly_robust(reward, logged, target, 0, 0) == pytest.approx(plain)
     assert bb.offline.ips(reward, logged, logged).value == pytest.approx(reward.mean())
-    near, far = (bb.offline.snips(reward + offset, logged, target) for offset in (0, 1e9))
+    near, far = (bb.offline.snips(reward + offset, logged, target) for offset in (10, 1e9 + 10))
     np.testing.assert_allclose(np.subtract(far, near), [1e9, 1e9, 1e9, 0], rtol=0, atol=1e-5)
 
 

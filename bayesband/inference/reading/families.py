@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln, xlogy
+from numpyro import distributions as dist
 
 BERNOULLI = dist.BernoulliProbs, dist.BernoulliLogits
 MEAN_SUFFICES = (*BERNOULLI, dist.Poisson, dist.Exponential)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
+from numpyro import distributions as dist
 
 from bayesband.arms import Arms
 from bayesband.checks import FINITE, Domain, show
@@ -73,7 +73,7 @@ def domain_of(distribution: Any) -> Domain:
     whole = bool(support.is_discrete)
     with jax.ensure_compile_time_eval():
         at_low = support(jnp.asarray(low)) if math.isfinite(low) else True
-    open_low = not isinstance(at_low, jax.core.Tracer) and not np.all(at_low)
+    open_low = not isinstance(at_low, jax.core.Tracer) and not np.asarray(at_low).all()
     words = ["a whole number" if whole else FINITE.description]
     words += [f"{'above' if open_low else 'at least'} {show(low)}"] * math.isfinite(low)
     words += [f"at most {show(high)}"] * math.isfinite(high)

@@ -1,0 +1,114 @@
+from . import bounds, envs, offline
+from .advice.notebook import Advice, advise
+from .agent.agent import Agent, Decision
+from .analysis.best_arm import expected_loss, probability_best
+from .analysis.inference_data import to_arviz
+from .analysis.plots import plot_posteriors, plot_regret
+from .analysis.summary import summarize
+from .arms import Arms
+from .choice import choose
+from .frozen import Frozen, static
+from .inference.discounted import Discounted
+from .inference.fit import fit
+from .inference.gibbs import Gibbs
+from .inference.laplace.engine import Laplace
+from .inference.nuts import NUTS
+from .inference.smc.engine import SMC
+from .models.beta_bernoulli import BetaBernoulli
+from .models.gamma_exponential import GammaExponential
+from .models.gamma_poisson import GammaPoisson
+from .models.gaussian_linear import GaussianLinear
+from .models.logistic_linear import LogisticLinear
+from .models.normal_gamma import NormalGamma
+from .models.normal_normal import NormalNormal
+from .models.spike_slab import SpikeSlabLinear
+from .policies.bayes_optimal import BayesOptimal
+from .policies.bayesian import BayesUCB, Thompson
+from .policies.exp3 import Exp3
+from .policies.explore_first import ExploreFirst
+from .policies.gittins import FiniteHorizonGittins
+from .policies.gittins_discounted import Gittins
+from .policies.glm_ucb import GLMUCB
+from .policies.information_directed import InformationDirected
+from .policies.kl_ucb import KLUCB
+from .policies.linear import EllipsoidUCB, HybridLinUCB, LinUCB
+from .policies.randomized import EpsilonGreedy, Proportional, Softmax, Uniform
+from .policies.top_two import TopTwoThompson
+from .policies.ucb import MOSS, UCB1, IndexPolicy, UCB1Normal, UCB1Tuned
+from .protocols import Environment, Inference, Policy, Posterior, Round
+from .selection import TopK
+from .simulation.identification import Identification, identify_best
+from .simulation.result import Result
+from .simulation.simulate import compare, simulate
+from .simulation.sweep import sweep
+
+__version__: str
+
+__all__ = [
+    "GLMUCB",
+    "KLUCB",
+    "MOSS",
+    "NUTS",
+    "SMC",
+    "UCB1",
+    "Advice",
+    "Agent",
+    "Arms",
+    "BayesOptimal",
+    "BayesUCB",
+    "BetaBernoulli",
+    "Decision",
+    "Discounted",
+    "EllipsoidUCB",
+    "Environment",
+    "EpsilonGreedy",
+    "Exp3",
+    "ExploreFirst",
+    "FiniteHorizonGittins",
+    "Frozen",
+    "GammaExponential",
+    "GammaPoisson",
+    "GaussianLinear",
+    "Gibbs",
+    "Gittins",
+    "HybridLinUCB",
+    "Identification",
+    "IndexPolicy",
+    "Inference",
+    "InformationDirected",
+    "Laplace",
+    "LinUCB",
+    "LogisticLinear",
+    "NormalGamma",
+    "NormalNormal",
+    "Policy",
+    "Posterior",
+    "Proportional",
+    "Result",
+    "Round",
+    "Softmax",
+    "SpikeSlabLinear",
+    "Thompson",
+    "TopK",
+    "TopTwoThompson",
+    "UCB1Normal",
+    "UCB1Tuned",
+    "Uniform",
+    "advise",
+    "bounds",
+    "choose",
+    "compare",
+    "envs",
+    "expected_loss",
+    "fit",
+    "identify_best",
+    "offline",
+    "plot_posteriors",
+    "plot_regret",
+    "probability_best",
+    "simulate",
+    "static",
+    "summarize",
+    "sweep",
+    "to_arviz",
+]

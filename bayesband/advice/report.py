@@ -1,0 +1,141 @@
+"""Findings as text and as JSON."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from bayesband.advice.decision import Finding
+from bayesband.advice.request import MODELS, quoted
+from bayesband.analysis.labels import printable, width_of
+
+_MOST_PRINTED, _WIDEST_NAME = 100, 80
+_SHAPES = {"rows": "a row an observation", "frequencies": "a frequency table"}
+
+
+def as_json(findings: list[Finding], is_single: bool) -> str:
+    def entry(finding: Finding) -> dict[str, Any]:
+        arms = [{name: _or_null(x) for name, x in arm.items()} for arm in _records(finding)]
+        return {"model": finding.model, "next": finding.next, "arms": arms, "notes": finding.notes}
+
+    results = [{"reward": x.reward, "segment": x.segment} | entry(x) for x in findings]
+    return json.dumps(entry(findings[0]) if is_single else {"results": results}, indent=2)
+
+
+def as_text(findings: list[Finding], lower_is_better: bool) -> str:
+    blocks, said = [], set()
+    for finding in findings:
+        lines = [line for line in how_it_was_read(finding) if line not in said]
+        said |= set(lines[:2]) | {x for x in lines if all(x in y.notes for y in findings)}
+        title = [f"== {printable(title_of(finding))}"] * (len(findings) > 1)
+        blocks.append(
+            "\n".join(
+                [*title, *lines, "", _layout(finding), "", *_verdict(finding, lower_is_better)]
+            )
+        )
+    return (
+        "\n\n".join(blocks)
+        + "\nExpected loss is the reward lost per play if you stop now and keep that arm."
+    )
+
+
+def title_of(finding: Finding) -> str:
+    return (
+        finding.reward
+        if finding.segment is None
+        else f"{finding.reward}: {finding.segment or '(empty)'}"
+    )
+
+
+def how_it_was_read(finding: Finding) -> list[str]:
+    log = finding.log
+    titles = {
+        role: x for role, x in log.titles.items() if role != "reward" or "mean" not in log.titles
+    }
+    taken = ", ".join(f"{role} {quoted(title)}" for role, title in titles.items())
+    taken = taken if "arm" in titles else "one for each arm"
+    return [
+        f"Columns: {taken} ({_SHAPES.get(log.shape, log.shape)}; rows: {len(log.arm):,}).",
+        f"Model: {finding.model}, for {MODELS[finding.model]}.",
+        *finding.notes,
+    ]
+
+
+def ranking(finding: Finding) -> np.ndarray:
+    """The arms, from the most likely to be best."""
+    best, loss = (finding.columns[name] for name in ("probability_best", "expected_loss"))
+    return np.lexsort((np.nan_to_num(loss, nan=np.inf), -np.nan_to_num(best, nan=-1)))
+
+
+def _records(finding: Finding) -> list[dict[str, Any]]:
+    columns = {
+        name: x if isinstance(x, list) else x.tolist() for name, x in finding.columns.items()
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _or_null(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _layout(finding: Finding) -> str:
+    arms = _records(finding)
+    shown = [arms[place] for place in ranking(finding)[:_MOST_PRINTED]]
+    figure, has_lift = _figure_format(shown), finding.control is not None
+    rows = [["arm", "count", "mean", "95% interval", "P(best)", "expected loss"]]
+    rows[0] += ["lift", "95% interval", "P(beats control)"] * has_lift
+    for arm in shown:
+        cells = [
+            (arm["mean"], f"{arm['mean']:{figure}}"),
+            (arm["lower"], f"{arm['lower']:{figure}} to {arm['upper']:{figure}}"),
+            (arm["probability_best"], _percent(arm["probability_best"])),
+            (arm["expected_loss"], f"{arm['expected_loss']:{figure}}"),
+        ]
+        if has_lift:
+            cells += [
+                (arm["lift"], f"{arm['lift']:+z.1%}"),
+                (arm["lift"], f"{arm['lift_lower']:+z.1%} to {arm['lift_upper']:+z.1%}"),
+                (arm["probability_beats_control"], _percent(arm["probability_beats_control"])),
+            ]
+        figures = ["-" if math.isnan(value) else text for value, text in cells]
+        figures[4:] = ["control", "", ""] if arm["arm"] == finding.control else figures[4:]
+        rows.append([printable(arm["arm"]), f"{arm['count']:,}", *figures])
+
+    widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for name, *figures in rows:
+        padding = " " * (min(widths[0], _WIDEST_NAME) - width_of(name))
+        lines.append("  ".join([name + padding, *map(str.rjust, figures, widths[1:])]).rstrip())
+    if len(arms) > len(shown):
+        lines.append(f"... and {len(arms) - len(shown):,} more, which --json lists.")
+    return "\n".join(lines)
+
+
+def _figure_format(arms: list[dict[str, Any]]) -> str:
+    """Enough decimals to show three digits of the narrowest interval's width."""
+    widths = [(arm["upper"] - arm["lower"], abs(arm["upper"])) for arm in arms]
+    narrowest = min((width for width, size in widths if width > 1e-15 * size), default=0)
+    if not 1e-10 < narrowest < 1e15:
+        return ".6g"
+    return f"z,.{max(0, 2 - math.floor(math.log10(narrowest)))}f"
+
+
+def _percent(probability: float) -> str:
+    if probability < 0.001:
+        return "<0.1%"
+    return ">99.9%" if probability > 0.999 else f"{probability:.1%}"
+
+
+def _verdict(finding: Finding, lower_is_better: bool) -> list[str]:
+    lines, end = (
+        [f"Play next: {printable(finding.next)}"],
+        "lowest" if lower_is_better else "highest",
+    )
+    if np.isnan(finding.columns["lower"]).any():
+        lines.append("It has too little data to be judged, so it goes first.")
+    else:
+        lines.append(f"That is Bayes-UCB's choice: the arm whose mean could plausibly be {end}.")
+    if np.isnan(finding.columns["expected_loss"]).any():
+        lines.append("A dash means too little data; the other arms are compared without that one.")
+    return lines

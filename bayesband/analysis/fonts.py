@@ -1,0 +1,31 @@
+"""Fonts for names in any script."""
+
+from typing import Any
+
+
+def make_legible(figure: Any) -> None:
+    """Let each text fall back on installed fonts that have the characters which its own lacks."""
+    from matplotlib import font_manager
+    from matplotlib.text import Text
+
+    texts = [text for text in figure.findobj(Text) if not text.get_text().isascii()]
+    if not texts:
+        return
+
+    def lacking(path: str, characters: set[str]) -> set[str]:
+        font = font_manager.get_font(path)
+        return {character for character in characters if not font.get_char_index(ord(character))}
+
+    characters = set("".join(text.get_text() for text in texts)) - {"\n"}
+    missing = lacking(font_manager.findfont(texts[0].get_fontproperties()), characters)
+    families: list[str] = []
+    for entry in sorted(
+        font_manager.fontManager.ttflist, key=lambda x: ("Sans" not in x.name, x.name)
+    ):
+        is_plain = entry.style == "normal" and entry.size == "scalable"
+        if not (missing and is_plain) or "Last Resort" in entry.name or entry.name in families:
+            continue
+        if (left := lacking(entry.fname, missing)) != missing:
+            missing, families = left, [*families, entry.name]
+    for text in texts:
+        text.set_fontfamily([*text.get_fontfamily(), *families])
