@@ -24,6 +24,9 @@ from .models.normal_normal import NormalNormal
 from .models.spike_slab import SpikeSlabLinear
 from .policies.bayes_optimal import BayesOptimal
 from .policies.bayesian import BayesUCB, Thompson
+from .policies.drift.forgetting import Forgetting
+from .policies.drift.restarting import Restarting
+from .policies.drift.windowed import Windowed
 from .policies.exp3 import Exp3
 from .policies.explore_first import ExploreFirst
 from .policies.gittins import FiniteHorizonGittins
@@ -34,8 +37,9 @@ from .policies.kl_ucb import KLUCB
 from .policies.linear import EllipsoidUCB, HybridLinUCB, LinUCB
 from .policies.randomized import EpsilonGreedy, Proportional, Softmax, Uniform
 from .policies.top_two import TopTwoThompson
+from .policies.ts_ucb import TSUCB
 from .policies.ucb import MOSS, UCB1, IndexPolicy, UCB1Normal, UCB1Tuned
-from .protocols import Environment, Inference, Policy, Posterior, Round
+from .protocols import Environment, Inference, Policy, Posterior, Response, Round
 from .selection import TopK
 from .simulation.identification import Identification, identify_best
 from .simulation.result import Result
@@ -50,6 +54,7 @@ __all__ = [
     "MOSS",
     "NUTS",
     "SMC",
+    "TSUCB",
     "UCB1",
     "Advice",
     "Agent",
@@ -65,6 +70,7 @@ __all__ = [
     "Exp3",
     "ExploreFirst",
     "FiniteHorizonGittins",
+    "Forgetting",
     "Frozen",
     "GammaExponential",
     "GammaPoisson",
@@ -84,6 +90,8 @@ __all__ = [
     "Policy",
     "Posterior",
     "Proportional",
+    "Response",
+    "Restarting",
     "Result",
     "Round",
     "Softmax",
@@ -94,6 +102,7 @@ __all__ = [
     "UCB1Normal",
     "UCB1Tuned",
     "Uniform",
+    "Windowed",
     "advise",
     "bounds",
     "choose",

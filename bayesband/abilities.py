@@ -15,7 +15,7 @@ from jax import Array
 
 from bayesband.arms import Arms
 from bayesband.checks import FINITE, Domain
-from bayesband.protocols import Posterior
+from bayesband.protocols import Posterior, Response, Round
 
 State = NewType("State", object)
 """A policy's state. A wrapper takes its own off the argument, and puts it back on the result."""
@@ -106,6 +106,18 @@ class PolicyAbility:
     def retract(self, key: Array, state: State, played: Arms, reward: Array) -> State:
         """The state without one observation, or with a NaN if it cannot have held it."""
 
+    @_method("Windowed", forwarded=False)
+    def shed(self, state: State, arm: Array, reward: Array, size: Array) -> State:
+        """The state without `size`, 0 or 1, of an observation. It must lose no digits."""
+
+    @_method("Restarting", "restart an arm", forwarded=False)
+    def restart(self, state: State, arms: Array) -> State:
+        """The state without the evidence of the arms that are marked."""
+
+    @_method("Agent.restarts", "tell of restarts")
+    def restarts(self, state: State) -> Array:
+        """`int[arm, any]`: the numbers of the observations at which each restarted, or 0."""
+
     @_attribute("Agent.probabilities", default=False)
     def plays_one_draw(self) -> bool:
         """True if its scores are one draw of its posterior, which allows quadrature."""
@@ -154,6 +166,10 @@ class InferenceAbility:
     def allows_spare_arms(self) -> bool:
         """As for a policy."""
 
+    @_attribute("Bayesian policies", default=False, forwarded=False)
+    def sheds(self) -> bool:
+        """True if its posteriors have `shed`."""
+
 
 class PosteriorAbility:
     @_attribute("whatever reads rewards")
@@ -175,6 +191,18 @@ class PosteriorAbility:
     @_attribute("Agent", default=False)
     def independent_given_features(self) -> bool:
         """True if rows of different arms are independent, though one arm's rows may differ."""
+
+    @_method("Bayesian policies", forwarded=False)
+    def shed(self, arm: Array, reward: Array, size: Array) -> Self:
+        """As for a policy."""
+
+    @_method("Bayesian policies", "restart an arm")
+    def restart(self, arms: Array) -> Self:
+        """As for a policy."""
+
+    @_method("TSUCB")
+    def deviation(self, arms: Arms) -> Array:
+        """The standard deviation of each row's mean reward."""
 
     @_method("Agent")
     def among(self, arms: Arms) -> Posterior:
@@ -236,6 +264,14 @@ class ModelAbility:
 
 
 class EnvironmentAbility:
+    @_method("simulate")
+    def respond(self, state: Any, offer: Round, rows: Array) -> tuple[Any, Response]:
+        """Its answer to the rows that were selected, of which -1 is padding."""
+
+    @_method("simulate, under a selector")
+    def for_slates(self) -> Self:
+        """The same, with independent luck for each row, if its rows otherwise share theirs."""
+
     @_attribute("bounds")
     def means(self) -> Array:
         """Each arm's fixed mean."""

@@ -18,6 +18,7 @@ Key = Array | int
 MAX_SIZE = 2**31 - 2
 """Rounds, runs and arms are counted in int32."""
 
+_THREEFRY = "threefry2x32"
 _LARGEST = {False: float(np.finfo(np.float32).max), True: float(np.finfo(np.float64).max)}
 
 
@@ -135,12 +136,23 @@ def as_size(name: str, value: Any, *, least: int = 1) -> int:
 
 
 def as_key(key: Key) -> Array:
+    """A Threefry key, since no other kind gives a run the same numbers in any batch."""
+    if isinstance(key, np.ndarray) and key.ndim == 0:
+        key = key.item()
     if isinstance(key, numbers.Integral):
-        return jax.random.key(key)
+        if -(2**31) <= int(key) < 2**31:
+            return jax.random.key(key, impl=_THREEFRY)
+        # JAX would drop the high bits of a larger seed, or refuse it.
+        words = np.random.SeedSequence([int(key < 0), abs(int(key))]).generate_state(2)
+        return jax.random.wrap_key_data(words, impl=_THREEFRY)
     if not isinstance(key, Array | np.ndarray):
         raise ValueError(f"The key is {key!r}. Pass a whole number or jax.random.key(seed) first.")
-    is_seed = key.ndim == 0 and jnp.issubdtype(key.dtype, jnp.integer)
-    return jax.random.key(key) if is_seed else jnp.asarray(key)
+    if key.ndim == 0 and jnp.issubdtype(key.dtype, jnp.integer):
+        return jax.random.key(key, impl=_THREEFRY)
+    is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if jax.random.key_impl(key) == _THREEFRY if is_typed else key.shape[-1:] == (2,):
+        return jnp.asarray(key)
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), "uint32"), impl=_THREEFRY)
 
 
 def require_one_per_row(name: str, values: Any, rows: int) -> None:
@@ -164,10 +176,10 @@ def require_methods(name: str, value: Any, methods: Collection[str], example: st
         raise ValueError(f"{name} is {value!r}, which has no {missing[0]}(). Pass {example}.")
 
 
-def warn_if_blurred(name: str, values: Any) -> None:
-    """Warn when JAX's float type is too coarse to tell concrete `values` apart."""
+def warn_if_blurred(name: str, values: Any) -> bool:
+    """Warn, and say so, when JAX's float type cannot tell concrete `values` apart."""
     if is_traced(values) or np.size(values) < 2:
-        return
+        return False
     rounding = np.abs(values.astype(jnp.result_type(float)) - values).max()
     offset = np.abs(values).min()
     # A spread below 1e-12 of the offset is float64's own rounding, and rates near 1 have no offset.
@@ -175,5 +187,23 @@ def warn_if_blurred(name: str, values: Any) -> None:
         warnings.warn(
             f"{name} lie near {show(values.mean())} and differ by only {np.ptp(values):.3g}, "
             "which float32 cannot resolve. Subtract a common offset, or turn on jax_enable_x64.",
+            stacklevel=4,
+        )
+        return True
+    return False
+
+
+def warn_if_too_fine(name: str, means: Any, scales: Any) -> None:
+    """Warn when JAX's float type cannot carry normal rewards of these means and scales."""
+    if is_traced(means, scales) or not np.any(scales):
+        return
+    kind, noisy = jnp.finfo(jnp.result_type(float)), np.extract(np.asarray(scales) > 0, scales)
+    # Variances and precisions are squares, which a long game then multiplies by its counts.
+    is_squarable = kind.tiny**0.4 < noisy.min() and noisy.max() < kind.max**0.4
+    if noisy.min() < 100 * kind.eps * np.abs(means).max() or not is_squarable:
+        warnings.warn(
+            f"{name} reach {show(np.abs(means).max())} with a scale of {show(noisy.min())}, which "
+            f"{kind.dtype} cannot carry through a game. Subtract a common offset and rescale, or "
+            "turn on jax_enable_x64.",
             stacklevel=4,
         )

@@ -79,7 +79,7 @@ class Round(NamedTuple):
     Attributes:
         arms: the rows on offer.
         means: `float[n]`, each row's mean reward.
-        rewards: `float[n]`, what each row would pay. The policy sees only the one it plays.
+        rewards: `float[n]`, what each row would pay. The policy sees only those it plays.
         best: the mean that regret is counted from.
     """
 
@@ -89,8 +89,22 @@ class Round(NamedTuple):
     best: Array
 
 
+class Response(NamedTuple):
+    """How an environment that has `respond(state, offer, rows)` answers k selected rows.
+
+    Attributes:
+        seen: `bool[k]`, the rows whose rewards the policy learns.
+        rewards: `float[k]`, what they paid.
+        regret: that of the whole round.
+    """
+
+    seen: Array
+    rewards: Array
+    regret: Array
+
+
 class Environment(Protocol):
-    """A source of rounds. It never sees the choice, so under one key all meet the same luck."""
+    """A source of rounds. Its luck comes before the choice, so under one key all meet the same."""
 
     def init(self, key: Array, horizon: int) -> Any:
         """The state of one run, a pytree."""
@@ -104,7 +118,7 @@ def require_environment(name: str, value: object) -> None:
 
 
 def require_inference(name: str, value: object) -> None:
-    require_methods(name, value, ["prior"], "a built-in model, or NUTS(model) for your own")
+    require_methods(name, value, ["prior"], "a built-in model, or SMC(model) for your own")
 
 
 def require_policy(name: str, value: object) -> None:

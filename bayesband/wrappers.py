@@ -16,10 +16,11 @@ class Wrapper(Frozen):
     """
 
     _abilities: ClassVar[type]
+    _lacks: ClassVar[tuple[str, ...]] = ()  # abilities that this kind of wrapper would get wrong
 
     def __getattr__(self, name: str) -> Any:
         ability = vars(self._abilities).get(name)
-        if not (isinstance(ability, Ability) and ability.forwarded):
+        if not (isinstance(ability, Ability) and ability.forwarded) or name in self._lacks:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         field = dataclasses.fields(self)[0].name
         found, signature = getattr(getattr(self, field), name), ability.signature

@@ -6,6 +6,7 @@ data sets are read from `../shared`, beside the checkout, and left out where tha
 
 import runpy
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -78,6 +79,7 @@ def beside_the_probes():
 
 
 def peers_logistic_game(seed, horizon):
+    warnings.filterwarnings("ignore", module="bayesianbandits")
     rng, arms = np.random.default_rng(seed), [Arm(k, learner=BayesianGLM(1.0)) for k in range(10)]
     agent, regret = ContextualAgent(arms, ThompsonSampling(), random_seed=seed), 0
     for context in rng.normal(size=(horizon, 1, THETAS.shape[1])):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from bayesband.abilities import PolicyAbility
 from bayesband.agent import reports, saving
 from bayesband.agent.chooser import Chooser
 from bayesband.agent.desk import Desk
@@ -207,6 +208,19 @@ class Agent:
         """
         snapshot, context, _ = self._desk.look(context)
         return reports.summary(self._policy, snapshot, snapshot.roster.offer(context), control)
+
+    def restarts(self) -> dict[Name, list[int]]:
+        """Under `Restarting`, the numbers of the observations at each arm's latest 16 restarts."""
+        restarts, snapshot = PolicyAbility.restarts.required_of(self._policy), self._desk.snapshot
+        roster = snapshot.roster
+        table = (
+            np.asarray(restarts(snapshot.state))
+            if snapshot.is_settled
+            else np.zeros((roster.room, 0))
+        )
+        return {
+            roster.names[place]: table[place][table[place] > 0].tolist() for place in roster.in_play
+        }
 
     def add_arm(self, name: Name, features: Any = None) -> None:
         """Add an arm that has no evidence of its own, even if a removed one had its name."""

@@ -10,7 +10,7 @@ from bayesband.analysis.fonts import make_legible
 from bayesband.analysis.labels import printable
 from bayesband.analysis.summary import named_results
 from bayesband.arms import Arms, arm_names
-from bayesband.checks import as_numbers, require_methods
+from bayesband.checks import as_numbers, require_methods, require_option
 from bayesband.numerics.standard_errors import Z_95, mean_and_error
 from bayesband.protocols import Posterior
 from bayesband.simulation.result import Result
@@ -28,6 +28,7 @@ def plot_regret(
     ax: "Axes | None" = None,
     bound: Any = None,
     bound_label: str = "bound",
+    xscale: str = "linear",
 ) -> "Axes":
     """Plot each policy's mean regret, in a band that is the 95% interval of that mean.
 
@@ -36,9 +37,11 @@ def plot_regret(
         bound: a dashed line to add: a function of the rounds, such as
             `lambda rounds: bb.bounds.lai_robbins(env, rounds)`, or its values at `Result.rounds`.
         bound_label: that line's name in the legend.
+        xscale: "log" makes logarithmic regret a straight line. Spread the checkpoints to match.
     """
     import matplotlib
 
+    require_option("xscale", xscale, ["linear", "log"])
     results = named_results(results)
     if bound is not None:
         longest = max((np.asarray(r.rounds) for r in results.values()), key=lambda r: r[-1])
@@ -60,6 +63,8 @@ def plot_regret(
     if bound is not None:
         lines += ax.plot(longest, np.broadcast_to(bound, longest.shape), "k--", label=bound_label)
     ax.set(xlabel="round", ylabel="cumulative regret")
+    if xscale == "log":
+        ax.set_xscale(xscale)
 
     # Names stay text: a leading underscore would hide one, and dollar signs would make it math.
     handles = [line for line in ax.get_legend_handles_labels()[0] if line not in lines] + lines

@@ -9,6 +9,7 @@ from jax import Array
 from bayesband.arms import Arms
 from bayesband.checks import FINITE, NON_NEGATIVE, require_option
 from bayesband.envs.rounds import (
+    SharingLuck,
     Stateless,
     as_table_or_function,
     require_width,
@@ -20,7 +21,7 @@ from bayesband.numerics.glm import INVERSE_LINKS
 from bayesband.protocols import Round
 
 
-class Contextual(Stateless):
+class Contextual(SharingLuck, Stateless):
     """Each round brings a context. A row is the arm's features, and then that context.
 
     A row x has the mean reward link⁻¹(x·theta).
@@ -59,9 +60,11 @@ class Contextual(Stateless):
         linear = row_dot(rows, as_float(self.theta))
         means = linear if self.family == "gaussian" else INVERSE_LINKS[self.family](linear)
         if self.family == "gaussian":
-            rewards = means + self.noise_scale * jax.random.normal(reward_key)
+            rewards = means + self.noise_scale * jax.random.normal(
+                reward_key, self._luck_shape(means)
+            )
         elif self.family == "bernoulli":
-            rewards = jax.random.uniform(reward_key) < means
+            rewards = jax.random.uniform(reward_key, self._luck_shape(means)) < means
         else:
             rewards = jax.random.poisson(reward_key, means)
         return stochastic_round(Arms.from_features(rows), means, rewards)

@@ -4,16 +4,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesband.arms import Arms, per_arm
-from bayesband.checks import FINITE, NON_NEGATIVE, POSITIVE_COUNT, Key, as_key
+from bayesband.checks import FINITE, NON_NEGATIVE, POSITIVE_COUNT, Key, as_key, warn_if_too_fine
 from bayesband.envs.independent import RATE
-from bayesband.envs.rounds import stochastic_round
-from bayesband.frozen import Frozen, Setting, setting
+from bayesband.envs.rounds import SharingLuck, stochastic_round
+from bayesband.frozen import Setting, setting
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.noise import Noise
 from bayesband.protocols import Round
 
 
-class Drifting(Frozen):
+class Drifting(SharingLuck):
     """Bernoulli or Gaussian arms whose means wander, switch, or both.
 
     Regret is counted from the best mean of each round.
@@ -44,13 +44,15 @@ class Drifting(Frozen):
             RATE.require(self._name("means"), self.means)
         else:
             per_arm(self._name("scales"), self.scales, len(self.means))
+            warn_if_too_fine(self._name("means"), self.means, self.scales)
 
     def init(self, key: Key, horizon: int) -> Array:
         """The means of the coming round."""
         return as_float(self.means)
 
     def step(self, key: Key, state: Array, t: Array) -> tuple[Array, Round]:
-        luck, steps = Noise.of(as_key(key)), Noise.of(as_key(key), state.shape).normal(stream=1)
+        luck = Noise.of(as_key(key), self._luck_shape(state))
+        steps = Noise.of(as_key(key), state.shape).normal(stream=1)
         following = state + self.wander * steps
         if self.scales is None:
             rewards = luck.uniform() < state

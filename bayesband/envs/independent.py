@@ -7,8 +7,8 @@ from jax import Array
 from numpyro import distributions as dist
 
 from bayesband.arms import Arms, per_arm
-from bayesband.checks import FINITE, NON_NEGATIVE, Domain, warn_if_blurred
-from bayesband.envs.rounds import Stateless, stochastic_round
+from bayesband.checks import FINITE, NON_NEGATIVE, Domain, warn_if_blurred, warn_if_too_fine
+from bayesband.envs.rounds import SharingLuck, Stateless, stochastic_round
 from bayesband.frozen import Setting, setting
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.noise import Noise
@@ -22,7 +22,7 @@ RATE = Domain(
 )
 
 
-class Bernoulli(Stateless):
+class Bernoulli(SharingLuck, Stateless):
     """Arm j pays 1 with probability `means[j]`, and otherwise 0.
 
     >>> import bayesband as bb
@@ -39,12 +39,11 @@ class Bernoulli(Stateless):
 
     def _round(self, key: Array, t: Array) -> Round:
         means = as_float(self.means)
-        # Only one reward is seen in a round, so all arms can share one random number.
-        rewards = Noise.of(key).uniform() < means
+        rewards = Noise.of(key, self._luck_shape(means)).uniform() < means
         return stochastic_round(Arms.independent(len(means)), means, rewards)
 
 
-class Gaussian(Stateless):
+class Gaussian(SharingLuck, Stateless):
     """Arm j pays N(means[j], scales[j]²). `scales` may be one standard deviation for all."""
 
     means: Setting = setting(FINITE, ndim=(1,))
@@ -53,7 +52,8 @@ class Gaussian(Stateless):
     def __post_init__(self) -> None:
         super().__post_init__()
         per_arm(self._name("scales"), self.scales, len(self.means))
-        warn_if_blurred(self._name("means"), self.means)
+        if not warn_if_blurred(self._name("means"), self.means):
+            warn_if_too_fine(self._name("means"), self.means, self.scales)
 
     @property
     def distribution(self) -> dist.Distribution:
@@ -62,7 +62,7 @@ class Gaussian(Stateless):
 
     def _round(self, key: Array, t: Array) -> Round:
         means = as_float(self.means)
-        rewards = means + self.scales * Noise.of(key).normal()
+        rewards = means + self.scales * Noise.of(key, self._luck_shape(means)).normal()
         return stochastic_round(Arms.independent(len(means)), means, rewards)
 
 

@@ -7,14 +7,14 @@ from jax import Array
 
 from bayesband.arms import Arms
 from bayesband.checks import FINITE, NON_NEGATIVE, Key, as_key
-from bayesband.envs.rounds import as_table_or_function, require_width, stochastic_round
-from bayesband.frozen import Frozen, Setting, setting
+from bayesband.envs.rounds import SharingLuck, as_table_or_function, require_width, stochastic_round
+from bayesband.frozen import Setting, setting
 from bayesband.numerics.arrays import as_float, row_dot
 from bayesband.numerics.noise import Noise
 from bayesband.protocols import Round
 
 
-class Linear(Frozen):
+class Linear(SharingLuck):
     """The arm with features u pays N(u·theta, noise_scale²).
 
     `features` is a table with a row for each arm, or a function from a key to such a table, which
@@ -41,5 +41,5 @@ class Linear(Frozen):
 
     def step(self, key: Key, state: Arms, t: Array) -> tuple[Arms, Round]:
         means = row_dot(as_float(state.features), as_float(self.theta))
-        rewards = means + self.noise_scale * Noise.of(as_key(key)).normal()
+        rewards = means + self.noise_scale * Noise.of(as_key(key), self._luck_shape(means)).normal()
         return state, stochastic_round(state, means, rewards)

@@ -1,13 +1,13 @@
 """What the built-in environments share."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from bayesband.arms import Arms, availability
 from bayesband.checks import FINITE, Key, as_key
-from bayesband.frozen import Frozen, as_pytree_function, as_setting
+from bayesband.frozen import Frozen, as_pytree_function, as_setting, derived
 from bayesband.numerics.arrays import as_float
 from bayesband.protocols import Round
 
@@ -28,6 +28,22 @@ def require_width(env: object, theta: Array, num_features: int) -> None:
             f"{type(env).__name__}'s theta has {theta.shape[-1]} coefficients, but a row has "
             f"{num_features} features. Give one for each feature."
         )
+
+
+class SharingLuck(Frozen):
+    """Only one reward is seen in a plain round, so all its rows can share one random number."""
+
+    has_own_luck: Any = derived()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(has_own_luck=None)
+
+    def for_slates(self) -> Self:
+        return self._replace(has_own_luck=True)
+
+    def _luck_shape(self, means: Array) -> tuple[int, ...]:
+        return means.shape if self.has_own_luck else ()
 
 
 class Stateless(Frozen):

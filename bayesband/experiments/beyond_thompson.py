@@ -25,7 +25,7 @@ from bayesband.simulation.identification import identify_best
 _MODEL = BetaBernoulli()
 
 
-def _uniform_rates(arms: Arms, reward: Array | None = None) -> None:
+def uniform_rates(arms: Arms, reward: Array | None = None) -> None:
     """`_MODEL` again, without the Beta sampler, which is slow to compile."""
     mu = numpyro.sample("mu", dist.Uniform().expand([arms.num_arms]))
     numpyro.sample("reward", dist.Bernoulli(mu[arms.index]), obs=reward)
@@ -40,7 +40,7 @@ def bayes_optimal(study: Study) -> Report:
         "Bayes-UCB": BayesUCB(_MODEL),
         "Thompson": Thompson(_MODEL),
     }
-    env, optimal = FromModel(_uniform_rates, Arms.independent(2)), BayesOptimal(_MODEL)
+    env, optimal = FromModel(uniform_rates, Arms.independent(2)), BayesOptimal(_MODEL)
     results = study.play({"Bayes-optimal": optimal, **rivals}, env, horizon, runs)
     # The larger of two uniform means is 2/3 on average.
     least = horizon * 2 / 3 - optimal.expected_reward(horizon)
@@ -65,7 +65,7 @@ def information_directed(study: Study) -> Report:
         "Thompson": Thompson(_MODEL),
         "information-directed": InformationDirected(_MODEL),
     }
-    results = study.play(policies, FromModel(_uniform_rates, Arms.independent(10)), horizon, runs)
+    results = study.play(policies, FromModel(uniform_rates, Arms.independent(10)), horizon, runs)
     plot_regret(results, ax=study.axes()).set_ylabel("Bayesian regret")
     return study.report(
         f"Ten Bernoulli arms, drawn from a uniform prior for each of {runs} runs of {horizon:,} "

@@ -4,7 +4,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from bayesband.checks import Key, as_key, require_option
-from bayesband.experiments import beyond_thompson, classics, exact_values, indices, kaufmann
+from bayesband.experiments import (
+    beyond_thompson,
+    classics,
+    exact_values,
+    indices,
+    kaufmann,
+    slates_and_drift,
+)
 from bayesband.experiments.study import Report, Study
 
 if TYPE_CHECKING:
@@ -25,6 +32,9 @@ _SET_UPS: dict[str, Callable[[Study], Report]] = {
     "bayes-optimal": beyond_thompson.bayes_optimal,
     "information-directed": beyond_thompson.information_directed,
     "best-arm": beyond_thompson.best_arm,
+    "piecewise": slates_and_drift.piecewise,
+    "multiple-plays": slates_and_drift.multiple_plays,
+    "ts-ucb": slates_and_drift.ts_ucb,
 }
 NAMES = tuple(_SET_UPS)
 

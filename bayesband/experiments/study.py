@@ -39,11 +39,16 @@ class Study(NamedTuple):
         return quick if self.quick else full
 
     def play(
-        self, policies: Mapping[str, Policy], env: Environment, horizon: int, num_runs: int
+        self,
+        policies: Mapping[str, Policy],
+        env: Environment,
+        horizon: int,
+        num_runs: int,
+        select: Any = None,
     ) -> dict[str, Result]:
         # Enough checkpoints for a logarithmic axis, and the same for all so that code is shared.
         options = {"horizon": horizon, "num_runs": num_runs, "checkpoints": 500}
-        return compare(self.key, policies, env, **options)
+        return compare(self.key, policies, env, select=select, **options)
 
     def axes(self, panels: int = 1) -> Any:
         self.figure.set(layout_engine="constrained", size_inches=(4.5 + 2.5 * panels, 4.2))

@@ -16,7 +16,7 @@ from bayesband.protocols import Inference, require_inference
 from bayesband.saved_names import saved_as
 from bayesband.wrappers import Wrapper
 
-_FACTOR = Domain(
+FACTOR = Domain(
     "above 0 and at most 1",
     low=0,
     high=1,
@@ -43,7 +43,7 @@ class Discounted(Wrapper):
     """
 
     inference: Inference
-    factor: Setting = setting(_FACTOR)
+    factor: Setting = setting(FACTOR)
 
     _abilities: ClassVar[type] = InferenceAbility
 

@@ -60,6 +60,10 @@ class BetaBernoulli(IndependentModel):
     def reward_support(self) -> Domain:
         return _UNIT if self.binarize else _BINARY
 
+    @property
+    def sheds(self) -> bool:
+        return not self.binarize
+
     def _observe(
         self, key: Key, moments: Moments, played: Arms, reward: Any, count: Any, variance: Any
     ) -> Moments:
@@ -83,6 +87,10 @@ class BetaBernoulli(IndependentModel):
 
     def _smoothness(self) -> Array:
         return jnp.minimum(self.alpha, self.beta).min()
+
+    def _deviations(self, moments: Moments) -> Array:
+        a, b = self._shapes(moments)
+        return jnp.sqrt(a / (a + b) * (b / (a + b)) / (a + b + 1))
 
     def _means(self, moments: Moments) -> Array:
         a, b = self._shapes(moments)

@@ -47,6 +47,10 @@ class GammaExponential(IndependentModel):
     def _smoothness(self) -> Array:
         return jnp.asarray(self.shape).min()
 
+    def _deviations(self, moments: Moments) -> Array:
+        shape = self.shape + moments.size
+        return jnp.where(shape > 2, self._means(moments) / jnp.sqrt(shape - 2), jnp.inf)
+
     def _means(self, moments: Moments) -> Array:
         return (self.rate + moments.total) / jnp.maximum(self.shape + moments.size - 1, 0)
 

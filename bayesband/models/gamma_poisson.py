@@ -47,6 +47,9 @@ class GammaPoisson(IndependentModel):
     def _smoothness(self) -> Array:
         return jnp.asarray(self.shape).min()
 
+    def _deviations(self, moments: Moments) -> Array:
+        return jnp.sqrt(self.shape + moments.total) / (self.rate + moments.size)
+
     def _means(self, moments: Moments) -> Array:
         return (self.shape + moments.total) / (self.rate + moments.size)
 

@@ -119,6 +119,9 @@ class LinearPosterior(Frozen):
     def mean(self, arms: Arms) -> Array:
         return self.ridge.predict(*self._rows(arms))[0]
 
+    def deviation(self, arms: Arms) -> Array:
+        return self.ridge.predict(*self._rows(arms))[1]
+
     def draws(self, key: Key, num: int) -> dict[str, Array]:
         keys = jax.random.split(as_key(key), as_size("num", num))
         kept = slice(None) if self.model.per_arm else 0

@@ -20,7 +20,7 @@ class IndependentModel(Frozen):
     """A model with one posterior for each arm, which depends only on that arm's moments.
 
     A subclass gives the NumPyro definition as `__call__`, and the posterior of `mu` as
-    `_upper_quantiles` and `_means`.
+    `_upper_quantiles`, `_means` and `_deviations`.
     """
 
     _needs_variance: ClassVar[bool] = False
@@ -28,6 +28,10 @@ class IndependentModel(Frozen):
     @property
     def allows_spare_arms(self) -> bool:
         return not any(map(jnp.ndim, jax.tree.leaves(self)))
+
+    @property
+    def sheds(self) -> bool:
+        return not self._needs_variance
 
     def prior(self, key: Key, arms: Arms, capacity: int | None = None) -> "IndependentPosterior":
         """The posterior before any data. It needs no room, so `capacity` is ignored."""
@@ -58,6 +62,9 @@ class IndependentModel(Frozen):
         raise NotImplementedError
 
     def _means(self, moments: Moments) -> Array:
+        raise NotImplementedError
+
+    def _deviations(self, moments: Moments) -> Array:
         raise NotImplementedError
 
     def _smoothness(self) -> Array | None:
@@ -110,6 +117,12 @@ class IndependentPosterior(Frozen):
     def retract(self, key: Key, played: Arms, reward: Any) -> Self:
         return self._replace(moments=self.model._retract(self.moments, played.index[0], reward[0]))
 
+    def shed(self, arm: Array, reward: Array, size: Array) -> Self:
+        return self._replace(moments=self.moments.shed(arm, reward, size))
+
+    def restart(self, arms: Array) -> Self:
+        return self._replace(moments=self.moments.faded(1.0 - arms))
+
     def with_arms(self, key: Key, arms: Arms) -> Self:
         return self._replace(
             moments=carried_over(self.moments, self.model.prior(key, arms).moments)
@@ -134,6 +147,9 @@ class IndependentPosterior(Frozen):
 
     def mean(self, arms: Arms) -> Array:
         return per_row(self.model._means(self.moments), arms)
+
+    def deviation(self, arms: Arms) -> Array:
+        return per_row(self.model._deviations(self.moments), arms)
 
     def draws(self, key: Key, num: int) -> dict[str, Array]:
         return jax.vmap(self._draw)(jax.random.split(as_key(key), as_size("num", num)))

@@ -93,6 +93,10 @@ class NormalGamma(IndependentModel):
     def _smoothness(self) -> Array:
         return jnp.where(self.shape > 0, 2 * self.shape, 1).min()
 
+    def _deviations(self, moments: Moments) -> Array:
+        _, size, shape, rate, proper = self._parameters(moments)
+        return jnp.where(proper & (shape > 1), jnp.sqrt(rate / (size * (shape - 1))), jnp.inf)
+
     def _means(self, moments: Moments) -> Array:
         mean, _, shape, _, proper = self._parameters(moments)
         return jnp.where(proper & (shape > 0.5), mean, jnp.nan)

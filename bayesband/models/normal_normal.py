@@ -41,6 +41,9 @@ class NormalNormal(IndependentModel):
         scale = 1 / jnp.hypot(1 / self.prior_scale, jnp.sqrt(moments.size) / self.noise_scale)
         return self._means(moments) + scale * normal_upper_quantile(tail)
 
+    def _deviations(self, moments: Moments) -> Array:
+        return (self.prior_scale**-2 + moments.size / self.noise_scale**2) ** -0.5
+
     def _means(self, moments: Moments) -> Array:
         prior_count = jnp.square(self.noise_scale / self.prior_scale)
         return shrunk_mean(moments, self.prior_mean, prior_count)

@@ -13,6 +13,7 @@ from bayesband.saved_names import saved_as
 
 # Rows are summed plainly within a block, and blocks are merged with compensation.
 _BLOCK = 1024
+_ROUNDING = 1e-10
 
 
 @saved_as("counts", "totals", "squares")
@@ -79,6 +80,7 @@ class Moments(NamedTuple):
         """Without one value. NaN if the rest could not be values from `low` to `high`."""
         one = 1.0 * (jnp.arange(len(self.size)) == group)
         counts, totals = self.counts.plus(-one), self.totals.plus(-one * value)
+        totals = totals.times(jnp.abs(totals.value) > 1e-20 * jnp.abs(self.total))
         size, total = counts.value, totals.value
         slack = 1e-9 * (jnp.abs(self.total) + jnp.abs(value))
         least, most = (jnp.where(size > 0, size * bound, 0) for bound in (low, high))
@@ -94,6 +96,13 @@ class Moments(NamedTuple):
             squares = squares.plus(-jnp.minimum(lost, squares.value)).times(size > 1)
         totals = totals.plus(jnp.clip(total, least, most) - total).times(size > 0)
         return Moments(counts.times(jnp.where(fits | (one == 0), 1, jnp.nan)), totals, squares)
+
+    def shed(self, group: Array, value: Array, size: Array) -> "Moments":
+        """Without `size` of a value that was added. It suits only moments that keep no variance."""
+        left = self.add(group, -size, -size * value, jnp.zeros(1))
+        # What rounding leaves of a total that should be 0 would spoil ties, and might be negative.
+        is_real = jnp.abs(left.total) > _ROUNDING * jnp.abs(self.total)
+        return left._replace(totals=left.totals.times(is_real | jnp.isnan(left.total)))
 
     def _add_block(self, group: Array, size: Array, total: Array, squares: Array) -> "Moments":
         def by_group(values: Array) -> Array:

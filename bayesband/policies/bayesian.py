@@ -68,6 +68,18 @@ class HoldsPosterior:
         retract = PosteriorAbility.retract.required_of(state.posterior)
         return state._replace(posterior=retract(as_key(key), played, reward))
 
+    @property
+    def shed(self) -> Any:
+        def shed(state: BayesianState, arm: Array, reward: Array, size: Array) -> BayesianState:
+            return state._replace(
+                posterior=PosteriorAbility.shed.of(state.posterior)(arm, reward, size)
+            )
+
+        return shed if InferenceAbility.sheds.of(self.inference) else None
+
+    def restart(self, state: BayesianState, arms: Array) -> BayesianState:
+        return state._replace(posterior=PosteriorAbility.restart.required_of(state.posterior)(arms))
+
     def posterior(self, state: BayesianState) -> Posterior:
         """The posterior that `state` holds."""
         return state.posterior

@@ -64,6 +64,18 @@ class EmpiricalPolicy(Frozen):
         moments = carried_over(state.moments, self.init(key, arms, None).moments)
         return EmpiricalState(moments, state.horizon, as_float(availability(arms).sum()))
 
+    @property
+    def shed(self) -> Any:
+        """Taking a large value back out of a variance would cancel its digits."""
+
+        def shed(state: EmpiricalState, arm: Array, reward: Array, size: Array) -> EmpiricalState:
+            return state._replace(moments=state.moments.shed(arm, reward, size))
+
+        return None if self._needs_variance else shed
+
+    def restart(self, state: EmpiricalState, arms: Array) -> EmpiricalState:
+        return state._replace(moments=state.moments.faded(1.0 - arms))
+
     def retract(self, key: Key, state: EmpiricalState, played: Arms, reward: Any) -> EmpiricalState:
         support = PolicyAbility.reward_support.of(self)
         moments = state.moments.without(played.index[0], reward[0], support.low, support.high)

@@ -1,17 +1,16 @@
 """Failures inside a compiled game: noted there, and reported once it returns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesband.arms import availability
+from bayesband.arms import Arms, availability
 from bayesband.checks import Domain, show
-from bayesband.protocols import Round
 
-_NONE, _NO_ARM, _NAN_SCORE, _BAD_MEAN, _BAD_REWARD = range(5)
+_NONE, _NO_ARM, _NAN_SCORE, _BAD_MEAN, _BAD_REWARD, _BAD_SLATE = range(6)
 
 
 class Fault(NamedTuple):
@@ -29,13 +28,22 @@ class Fault(NamedTuple):
     def happened(self) -> Array:
         return self.kind != _NONE
 
-    def after(self, t: Array, offer: Round, row: Array, support: Domain) -> "Fault":
-        """Note what went wrong when `row` was played, unless something already has."""
-        reward, gap = offer.rewards[row], offer.best - offer.means[row]
-        kind = jnp.where(support.contains(reward), _NONE, _BAD_REWARD)
+    def after(
+        self,
+        t: Array,
+        arms: Arms,
+        has_nan: Array,
+        gap: Array,
+        reward: Array,
+        is_accepted: Array,
+        is_slate: Any = True,
+    ) -> "Fault":
+        """Note what went wrong in a round, unless something already has."""
+        kind = jnp.where(is_accepted, _NONE, _BAD_REWARD)
         kind = jnp.where(jnp.isfinite(gap), kind, _BAD_MEAN)
-        kind = jnp.where(row >= 0, kind, _NAN_SCORE)
-        kind = jnp.where(availability(offer.arms).any(), kind, _NO_ARM)
+        kind = jnp.where(is_slate, kind, _BAD_SLATE)
+        kind = jnp.where(has_nan, _NAN_SCORE, kind)
+        kind = jnp.where(availability(arms).any(), kind, _NO_ARM)
         now = Fault(kind.astype(jnp.int32), t, jnp.where(kind == _BAD_MEAN, gap, reward))
         return jax.tree.map(lambda old, new: jnp.where(self.happened, old, new), self, now)
 
@@ -52,6 +60,8 @@ def raise_first(faults: Fault, first_run: int, policy: object, support: Domain) 
         _NAN_SCORE: f"{name} gave a NaN score. Check its formula and its settings.",
         _BAD_MEAN: f"the gap to the best mean was {show(value)}. The environment's means must be "
         "finite.",
+        _BAD_SLATE: "the selector returned a row that is repeated, unavailable or out of range. "
+        "It must return distinct available rows, padded with -1.",
         _BAD_REWARD: support.complaint(f"the reward paid to {name}", value),
     }
     raise ValueError(f"In round {t} of run {first_run + faulty[0]}, {causes[kind]}")

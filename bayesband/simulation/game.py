@@ -7,16 +7,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesband.abilities import PolicyAbility, accepted_rewards, has_smooth_scores
+from bayesband.abilities import (
+    EnvironmentAbility,
+    PolicyAbility,
+    accepted_rewards,
+    has_smooth_scores,
+)
 from bayesband.arms import Arms, per_row
+from bayesband.checks import Domain
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.layout import batch_last
 from bayesband.numerics.sums import CompensatedSum
 from bayesband.packing import pack, unpack
 from bayesband.play import Feedback, learn, make_move, packed_policy
 from bayesband.protocols import Environment, Policy, Round
+from bayesband.selection import TopK, require_full_ranking
 from bayesband.simulation.delays import Schedule
 from bayesband.simulation.faults import Fault
+from bayesband.simulation.slates import answered, feedback_of, learn_rounds, selected
 
 
 class Run(NamedTuple):
@@ -30,7 +38,7 @@ class Run(NamedTuple):
     regret: CompensatedSum
     pulls: Array
     fault: Fault
-    choice: Array  # the arm last played
+    choice: Array  # the arm last played or, under a selector, the arms
     reward: Array  # and what it paid
 
 
@@ -45,55 +53,64 @@ class Game(NamedTuple):
     policy: Policy
     env: Environment
     schedule: Schedule
+    select: Any = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a round is one row, and its reward."""
+        return self.select is None and EnvironmentAbility.respond.of(self.env) is None
+
+    def slate_size(self, arms: Arms) -> int:
+        if self.select is None:
+            return 1
+        scores = jax.ShapeDtypeStruct(arms.index.shape, float)
+        return len(
+            jax.eval_shape(partial(selected, self.select, jax.random.key(0)), scores, arms).rows
+        )
 
     def start(self, key: Array) -> Run:
         streams = jax.random.bits(key, (len(_Keys._fields), 2), jnp.uint32)
         keys, first, horizon = _round_keys(streams, 0), jnp.int32(1), self.schedule.horizon
         env_state = self.env.init(keys.env, horizon)
         _, offer = self._step(_round_keys(streams, first).env, env_state, first)
-        state = self.policy.init(keys.scores, offer.arms, horizon)
-        move = make_move(self.policy, state, offer.arms, keys.scores, keys.tie, offer.means)
-        next_round = PolicyAbility.next_round.of(self.policy)
-        return Run(
+        size = self.slate_size(offer.arms)
+        require_full_ranking(self.policy, size)
+        # A policy's horizon counts observations.
+        state = self.policy.init(keys.scores, offer.arms, horizon * size)
+        next_round, shape = (
+            PolicyAbility.next_round.of(self.policy),
+            () if self.select is None else (size,),
+        )
+        run = Run(
             streams,
             env_state,
             state,
             next_round(state) - 1 if has_smooth_scores(self.policy) else None,
-            self.schedule.empty_ring(move.paid(offer.rewards[0])),
+            None,
             regret=CompensatedSum.of(0.0),
             pulls=jnp.zeros(offer.arms.num_arms, jnp.int32),
             fault=Fault.none(),
-            choice=jnp.int32(0),
-            reward=as_float(0),
+            choice=jnp.zeros(shape, jnp.int32),
+            reward=jnp.zeros(shape),
         )
+        if not self.schedule.capacity:
+            return run
+        sent = jax.eval_shape(lambda: self._played(run, keys, first, offer.means)[1])
+        return run._replace(waiting=self.schedule.empty_ring(sent))
 
     def play_round(self, run: Run, t: Array, arm_scores: Array | None = None) -> Run:
         """`arm_scores`, if given, stand in for the policy's own."""
         keys = _round_keys(run.streams, t)
-        env_state, offer = self._step(keys.env, run.env_state, t)
-        scores = None if arm_scores is None else per_row(arm_scores, offer.arms)
-        move = make_move(self.policy, run.state, offer.arms, keys.scores, keys.tie, scores)
-        row, seen = move.row, move.paid(offer.rewards[move.row])
-        arrive = partial(learn, self.policy, keys.update)
-        state, waiting = self.schedule.send(arrive, run.state, run.waiting, seen, t)
-        choice = seen.played.index[0].astype(jnp.int32)
-        return Run(
-            run.streams,
-            env_state,
-            state,
-            run.head_start,
-            waiting,
-            regret=run.regret.plus(offer.best - offer.means[row]),
-            pulls=_tally(run.pulls, jnp.arange(len(run.pulls)), choice),
-            fault=run.fault.after(t, offer, row, accepted_rewards(self.policy, state)),
-            choice=choice,
-            reward=seen.reward[0],
+        after, seen = self._played(run, keys, t, None, arm_scores)
+        state, waiting = self.schedule.send(
+            self._learn(keys.update), run.state, run.waiting, seen, t
         )
+        return after._replace(state=state, waiting=waiting)
 
     def final_state(self, run: Run) -> Any:
         """The policy's state once it has learnt from every round."""
         key = _round_keys(run.streams, self.schedule.horizon + 1).update
-        return self.schedule.flush(partial(learn, self.policy, key), run.state, run.waiting)
+        return self.schedule.flush(self._learn(key), run.state, run.waiting)
 
     def packed(self) -> "Game":
         """As an argument for compiled code, which calls `unpack` on it."""
@@ -105,7 +122,64 @@ class Game(NamedTuple):
 
         env = pack(self.env, first_round)
         arms = _first_arms.eval_shape(env, horizon)
-        return Game(packed_policy(self.policy, arms, horizon), env, self.schedule)
+        select = pack(self.select, lambda select: selected(select, jax.random.key(0), *_like(arms)))
+        policy = packed_policy(self.policy, arms, horizon * self.slate_size(arms))
+        return Game(policy, env, self.schedule, select)
+
+    def _learn(self, key: Array) -> Any:
+        return partial(learn if self.is_plain else learn_rounds, self.policy, key)
+
+    def _played(
+        self, run: Run, keys: _Keys, t: Array, scores: Array | None, arm_scores: Array | None = None
+    ) -> tuple[Run, Feedback]:
+        """The run after a round, but for the policy's learning from it."""
+        env_state, offer = self._step(keys.env, run.env_state, t)
+        if arm_scores is not None:
+            scores = per_row(arm_scores, offer.arms)
+        elif scores is None:
+            scores = self.policy.scores(keys.scores, run.state, offer.arms)
+        run, support = run._replace(env_state=env_state), accepted_rewards(self.policy, run.state)
+        if not self.is_plain:
+            return self._played_slate(run, keys, t, offer, scores, support)
+        move = make_move(self.policy, run.state, offer.arms, keys.scores, keys.tie, scores)
+        seen, gap = move.paid(offer.rewards[move.row]), offer.best - offer.means[move.row]
+        choice, reward = seen.played.index[0].astype(jnp.int32), seen.reward[0]
+        return run._replace(
+            regret=run.regret.plus(gap),
+            pulls=_tally(run.pulls, jnp.arange(len(run.pulls)), choice),
+            fault=run.fault.after(
+                t, offer.arms, move.row < 0, gap, reward, support.contains(reward)
+            ),
+            choice=choice,
+            reward=reward,
+        ), seen
+
+    def _played_slate(
+        self, run: Run, keys: _Keys, t: Array, offer: Round, scores: Array, support: Domain
+    ) -> tuple[Run, Feedback]:
+        arms, select = offer.arms, TopK(1) if self.select is None else self.select
+        rows, is_valid, has_nan = selected(select, keys.tie, as_float(scores), arms)
+        rows = jnp.where(is_valid, rows, -1)
+        env_state, response = answered(self.env, select, keys.tie, run.env_state, offer, rows)
+        is_full = isinstance(select, TopK) and arms.available is None
+        is_full = is_full and EnvironmentAbility.respond.of(self.env) is None
+        seen = feedback_of(self.policy, run.state, arms, rows, response, is_full)
+        reward, choice = (
+            seen.reward[0],
+            jnp.where(rows >= 0, arms.index[rows], -1).astype(jnp.int32),
+        )
+        is_refused = response.seen & ~support.contains(reward)
+        worst = jnp.sum(jnp.where(is_refused & (jnp.cumsum(is_refused) == 1), reward, 0))
+        return run._replace(
+            env_state=env_state,
+            regret=run.regret.plus(response.regret),
+            pulls=run.pulls + jnp.sum(choice[:, None] == jnp.arange(arms.num_arms), 0, jnp.int32),
+            fault=run.fault.after(
+                t, arms, has_nan, response.regret, worst, ~is_refused.any(), is_valid
+            ),
+            choice=choice.reshape(run.choice.shape),
+            reward=reward.reshape(run.reward.shape),
+        ), seen
 
     def _step(self, key: Array, state: Any, t: Array) -> tuple[Any, Round]:
         state, offer = self.env.step(key, state, t)
@@ -123,6 +197,11 @@ class Game(NamedTuple):
 def _first_arms(packed_env: Any, horizon: int) -> Arms:
     env, key = unpack(packed_env), jax.random.key(0)
     return env.step(key, env.init(key, horizon), jnp.int32(1))[1].arms
+
+
+def _like(arms: Arms) -> tuple[Array, Arms]:
+    """Scores and rows, for `arms` that are only shapes."""
+    return jnp.ones(arms.index.shape), jax.tree.map(lambda x: jnp.ones(x.shape, x.dtype), arms)
 
 
 @batch_last

@@ -5,7 +5,6 @@ from typing import Any
 from jax import Array
 
 from bayesband.frozen import Frozen
-from bayesband.inference.health import Health
 
 
 class Result(Frozen):
@@ -18,12 +17,12 @@ class Result(Frozen):
         pulls: `int[runs, K]`, how often each arm was played.
         valid: `bool[runs]`, False for a run that met a NaN or a reward that its policy refuses.
             Such a run's regret is NaN. Only traced calls return one: eager calls raise.
-        choices: `int[runs, T]`, the arm played in each round. This and the next two are None
-            unless `record=True`.
-        rewards: `float[runs, T]`, what it paid.
+        choices: `int[runs, T]`, the arm played in each round; under a selector `int[runs, T, k]`,
+            padded with -1. This and the next two are None unless `record=True`.
+        rewards: `float[runs, T]`, what it paid; 0 for a row of a slate that was not seen.
         state: the policy's final state, with a leading axis of runs.
-        health: under `NUTS` or `Gibbs`, the sampler's record for each run, and otherwise None.
-            `health.troubled` marks the runs whose chains stuck or diverged.
+        health: under an engine such as `SMC`, its record for each run, and otherwise None.
+            `health.troubled` marks the runs that are not to be trusted.
     """
 
     rounds: Array
@@ -34,4 +33,4 @@ class Result(Frozen):
     choices: Array | None = None
     rewards: Array | None = None
     state: Any = None
-    health: Health | None = None
+    health: Any = None

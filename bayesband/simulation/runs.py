@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
 
 class _Logs(NamedTuple):
-    """Each has a row for a checkpoint or a round, and a column for each run."""
+    """Each has a row for a checkpoint or a round, and the runs last."""
 
     regret: Array
     choices: Array | None
@@ -93,7 +93,7 @@ def _play_batch(
     shapes = jax.eval_shape(start, numbers[0])
     num_arms = len(shapes.pulls)
     # An accelerator solves for all arms at once in the time that it takes to solve for one.
-    tracked = on_cpu and not alone and shapes.waiting is None
+    tracked = on_cpu and game.is_plain and not alone and shapes.waiting is None
     tracked = tracked and can_track(game.policy, shapes.state, num_arms)
 
     def any_round(run: Run) -> Run:
@@ -115,8 +115,8 @@ def _play_batch(
         runs = play_all(loop.runs, t, scores)
         logs = _Logs(
             _note(loop.logs.regret, loop.checkpoint, runs.regret.value),
-            _note(loop.logs.choices, t - 1, runs.choice),
-            _note(loop.logs.rewards, t - 1, runs.reward),
+            _note(loop.logs.choices, t - 1, _runs_last(runs.choice, axes.choice)),
+            _note(loop.logs.rewards, t - 1, _runs_last(runs.reward, axes.reward)),
         )
         return _Loop(runs, track, logs, loop.checkpoint + (t == checkpoints[loop.checkpoint]))
 
@@ -136,14 +136,14 @@ def _play_batch(
 
     logs = _Logs(
         jnp.zeros((len(checkpoints), size)),
-        jnp.zeros((horizon, size), jnp.int32) if record else None,
-        jnp.zeros((horizon, size)) if record else None,
+        jnp.zeros((horizon, *shapes.choice.shape, size), jnp.int32) if record else None,
+        jnp.zeros((horizon, *shapes.choice.shape, size)) if record else None,
     )
     track = tracker.start(size) if tracked else None
     runs = start(numbers[0]) if alone else jax.vmap(start, out_axes=axes)(numbers)
     loop = _Loop(runs, track, logs, jnp.int32(0))
     _, loop = jax.lax.while_loop(lambda carry: carry[0] < end, play_stretch, (first, loop))
-    return jax.vmap(finish, (axes, 1))(loop.runs, loop.logs)
+    return jax.vmap(finish, (axes, -1))(loop.runs, loop.logs)
 
 
 def _note(log: Any, position: Array, values: Array) -> Any:
@@ -151,3 +151,7 @@ def _note(log: Any, position: Array, values: Array) -> Any:
         return None
     row = jnp.broadcast_to(values, log.shape[1:])
     return jax.lax.dynamic_update_index_in_dim(log, row, position, axis=0)
+
+
+def _runs_last(values: Array, axis: int | None) -> Array:
+    return values[..., None] if axis is None else jnp.moveaxis(values, axis, -1)

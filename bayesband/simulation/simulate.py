@@ -1,16 +1,19 @@
 """`simulate` and `compare`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesband.abilities import prepared
-from bayesband.checks import Key, as_key, as_size, is_traced
+from bayesband.abilities import EnvironmentAbility, prepared
+from bayesband.arms import Arms
+from bayesband.checks import Domain, Key, as_key, as_numbers, as_size, is_traced
+from bayesband.frozen import as_pytree_function
 from bayesband.inference.health import warn_about_runs
 from bayesband.protocols import Environment, Policy, require_environment, require_policy
+from bayesband.selection import TopK
 from bayesband.simulation.chunks import play_in_chunks
 from bayesband.simulation.delays import Schedule
 from bayesband.simulation.devices import as_mesh, on_cpu, sharded
@@ -29,7 +32,8 @@ def simulate(
     *,
     horizon: int,
     num_runs: int = 1,
-    checkpoints: int = 200,
+    checkpoints: int | Sequence[int] = 200,
+    select: Callable[[jax.Array, Arms], jax.Array] | None = None,
     feedback_every: int = 1,
     delay: int = 0,
     record: bool = False,
@@ -44,7 +48,10 @@ def simulate(
 
     Args:
         key: a JAX key or a seed.
-        checkpoints: at how many evenly spaced rounds to note the regret.
+        checkpoints: at how many evenly spaced rounds to note the regret; or a list of the
+            rounds, to which the horizon is added.
+        select: plays several rows a round: `TopK(k)`, or a function `select(scores, arms)` that
+            returns rows in order, padded with -1. The policy's horizon is then k times as long.
         feedback_every: the policy gets its rewards in batches of this many rounds.
         delay: a batch arrives this many rounds after its last round.
         record: also keep every choice and reward, and the policy's final state, which has
@@ -68,8 +75,9 @@ def simulate(
         as_size("delay", delay, least=0),
     )
     num_runs, record, mesh = as_size("num_runs", num_runs), bool(record), as_mesh(devices)
-    rounds = _checkpoint_rounds(as_size("checkpoints", checkpoints), schedule.horizon)
-    game = Game(prepared(policy, schedule.horizon), env, schedule)
+    rounds = _checkpoint_rounds(checkpoints, schedule.horizon)
+    is_top_one = isinstance(select, TopK) and select.k == 1
+    game = _game(prepared(policy, schedule.horizon), env, schedule, None if is_top_one else select)
 
     # Under jit even work on constants is traced, which splitting the key reveals.
     if is_traced(jax.random.split(key), game):
@@ -87,7 +95,8 @@ def simulate(
             warn_about_runs(outcome.health)
 
     regret, valid = outcome.regret, ~outcome.fault.happened
-    recorded = outcome.choices, outcome.rewards, outcome.state
+    logs = outcome.choices, outcome.rewards
+    recorded = *(jax.tree.map(lambda x: x[..., None], logs) if is_top_one else logs), outcome.state
     return Result(rounds, regret, regret[:, -1], outcome.pulls, valid, *recorded, outcome.health)
 
 
@@ -105,7 +114,23 @@ def compare(
     return {name: simulate(key, policy, env, **options) for name, policy in policies.items()}
 
 
-def _checkpoint_rounds(checkpoints: int, horizon: int) -> jax.Array:
+def _game(policy: Policy, env: Environment, schedule: Schedule, select: Any) -> Game:
+    if select is None:
+        return Game(policy, env, schedule)
+    if not callable(select) or isinstance(select, type):
+        raise ValueError(f"select is {select!r}. Pass TopK(k), or a function select(scores, arms).")
+    for_slates = EnvironmentAbility.for_slates.of(env)
+    return Game(policy, for_slates() if for_slates else env, schedule, as_pytree_function(select))
+
+
+def _checkpoint_rounds(checkpoints: Any, horizon: int) -> jax.Array:
+    if np.ndim(checkpoints):
+        rounds = as_numbers("checkpoints", checkpoints).ravel()
+        Domain(f"a round from 1 to {horizon:,}", 1, horizon, whole=True).require(
+            "checkpoints", rounds
+        )
+        return jnp.asarray(np.union1d(rounds, horizon).astype(np.int32))
+    checkpoints = as_size("checkpoints", checkpoints)
     number = min(checkpoints, horizon)
     if number > MAX_CHECKPOINTS:
         raise ValueError(f"checkpoints is {checkpoints:,}. Ask for {MAX_CHECKPOINTS:,} or fewer.")

@@ -10,7 +10,15 @@ from tests.agent.test_agent import NAMES, thompson
 from tests.lives import CONTEXTS, KINDS, SAMPLED, lived
 from tests.support import compilations, slow_unless
 
-CANNOT_RETRACT = ["Exp3", "ExploreFirst", "GLMUCB", "Discounted"]
+CANNOT_RETRACT = [
+    "Exp3",
+    "ExploreFirst",
+    "GLMUCB",
+    "Discounted",
+    "Forgetting",
+    "Windowed",
+    "Restarting",
+]
 
 
 def test_arms_come_and_go_without_compiling_and_spare_places_never_show():

@@ -14,7 +14,7 @@ from tests.support import slow_unless
 from tests.test_package import ROOT
 
 QUICK = ["BayesUCB", "Exp3", "HybridLinUCB"]
-NEED_WHOLE_COUNTS = ["FiniteHorizonGittins", "BayesOptimal"]
+CANNOT_FORGET = ["FiniteHorizonGittins", "BayesOptimal", "Windowed"]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ print(json.dumps({{kind: play_on(load({str(tmp_path)!r}, kind)) for kind in {kin
 @pytest.mark.parametrize("kind", slow_unless([k for k in KINDS if k not in SAMPLED], QUICK))
 def test_forgetting_everything_leads_back_to_the_prior(kind):
     agent = lived(kind)
-    if kind in NEED_WHOLE_COUNTS:
+    if kind in CANNOT_FORGET:
         with pytest.raises(ValueError, match="forget"):
             agent.forget(0.5)
         return

@@ -349,3 +349,10 @@ def test_numpyro_takes_a_model_as_it_is(name):
     model = CASES[name].model
     rewards = Predictive(model, num_samples=2000)(KEY, PLAYED)["reward"]
     assert_mean(rewards, model.prior(0, ARMS, 0).mean(PLAYED))
+
+
+@pytest.mark.parametrize(
+    "case", [name for name in EXACT if name != "SpikeSlabLinear"], indirect=True
+)
+def test_the_stated_deviation_is_the_textbooks(case, posterior):
+    np.testing.assert_allclose(posterior.deviation(ARMS), case.marginal.std(), rtol=1e-4)

@@ -9,6 +9,7 @@ import pytest
 import bayesband as bb
 from bayesband import built_ins
 from bayesband.policies.bayesian import BayesianPolicy
+from bayesband.policies.drift.in_order import InOrder
 from tests.support import KEY, assert_shares, choices, compilations, other_settings, slow_unless
 
 # Settings that reach more of a policy's code than its defaults do.
@@ -23,6 +24,10 @@ SET_UP = {
     "Exp3": bb.Exp3(0.05, 0.1, "gain"),
     "HybridLinUCB": bb.HybridLinUCB(1),
     "GLMUCB": bb.GLMUCB(per_arm=True),
+    # A factor below 1, or a shorter window, would tell apart arms that differ only in their order.
+    "Forgetting": bb.Forgetting(bb.UCB1(), 1),
+    "Windowed": bb.Windowed(bb.KLUCB(), 120),
+    "Restarting": bb.Restarting(bb.KLUCB(), explore=0),
 }
 
 
@@ -89,9 +94,13 @@ def test_summaries_equal_their_rows_and_padding_is_ignored(policy):
     count, mean, variance = np.zeros(120), np.full(120, np.nan), np.full(120, np.nan)
     count[:3], mean[:3], variance[:3] = 40, by_arm.mean(axis=0), by_arm.var(axis=0, ddof=1)
     state = policy.init(KEY, ARMS, HORIZON)
-    state = policy.update(
-        KEY, state, ARMS.take(LOG), mean, count=count, variance=variance, propensity=0.5
-    )
+    summary = {"count": count, "variance": variance, "propensity": 0.5}
+    if isinstance(policy, InOrder):
+        with pytest.raises(ValueError, match="one to a row"):
+            policy.update(KEY, state, ARMS.take(LOG), mean, **summary)
+        state = policy.update(KEY, trained(policy), ARMS.take(LOG), np.nan * mean, count=0)
+    else:
+        state = policy.update(KEY, state, ARMS.take(LOG), mean, **summary)
     assert_same(policy.scores(KEY, state, ARMS), policy.scores(KEY, trained(policy), ARMS))
 
 

@@ -277,3 +277,23 @@ def test_bad_arguments_are_refused(options, message):
 def test_compare_wants_names():
     with pytest.raises(ValueError, match="must be a dict"):
         bb.compare(0, [bb.UCB1()], ENV, horizon=5)
+
+
+def test_every_whole_number_is_a_seed_of_its_own_and_no_key_minds_the_number_of_runs():
+    def rewards(key, num_runs=2):
+        env = bb.envs.Gaussian([0, 0])
+        result = bb.simulate(key, bb.UCB1(), env, horizon=2, num_runs=num_runs, record=True)
+        return tuple(result.rewards[1].tolist())
+
+    seeds = [0, -1, 2**32 - 1, 2**32, 2**64, -(2**64), 2**127 + 1]
+    assert len(set(map(rewards, seeds))) == len(seeds)
+    assert rewards(7) == rewards(jax.random.key(7))
+    assert rewards(jax.random.key(0, impl="rbg")) == rewards(jax.random.key(0, impl="rbg"), 6)
+
+
+@pytest.mark.parametrize(("means", "scale"), [([4e6, 4e6 + 0.5], 1), ([0, 5e-20], 1e-19)])
+def test_arms_that_float32_cannot_carry_are_warned_about(means, scale):
+    with pytest.warns(UserWarning, match="float32.*x64"):
+        bb.envs.Gaussian(means, scale)
+    with jax.enable_x64():
+        bb.envs.Gaussian(means, scale)

@@ -1,0 +1,72 @@
+"""Several plays a round, abrupt changes, and TS-UCB."""
+
+from bayesband.analysis.plots import plot_regret
+from bayesband.arms import Arms
+from bayesband.envs import Bernoulli, FromModel, Piecewise
+from bayesband.experiments.beyond_thompson import uniform_rates
+from bayesband.experiments.findings import regret
+from bayesband.experiments.study import Report, Study
+from bayesband.models.beta_bernoulli import BetaBernoulli
+from bayesband.policies.bayesian import Thompson
+from bayesband.policies.drift.restarting import Restarting
+from bayesband.policies.drift.windowed import Windowed
+from bayesband.policies.kl_ucb import KLUCB
+from bayesband.policies.ts_ucb import TSUCB
+from bayesband.protocols import Policy
+from bayesband.selection import TopK
+
+CHANGING_MEANS = (0.3, 0.5, 0.9), (0.3, 0.2, 0.9), (0.3, 0.2, 0.1), (0.7, 0.2, 0.1), (0.7, 0.5, 0.1)
+_THOMPSON = Thompson(BetaBernoulli())
+
+
+def piecewise(study: Study) -> Report:
+    runs, published = (
+        study.size(2000, quick=1000),
+        {"KL-UCB": 270, "Thompson": 493, "windowed KL-UCB": 177},
+    )
+    policies: dict[str, Policy] = {
+        "KL-UCB": KLUCB(),
+        "Thompson": _THOMPSON,
+        "windowed KL-UCB": Windowed(KLUCB(), 206),
+        "restarting KL-UCB": Restarting(KLUCB()),
+        "restarting Thompson": Restarting(_THOMPSON),
+    }
+    results = study.play(policies, Piecewise(CHANGING_MEANS), 5000, runs)
+    plot_regret(results, ax=study.axes())
+    return study.report(
+        "Problem 1 of Besson's thesis (2019, chapter 6): three Bernoulli arms, one of which "
+        "changes "
+        f"every 1,000 of 5,000 rounds; {runs:,} runs. The window is 206. The thesis has 74 for its "
+        "restarting KL-UCB, which explores more.",
+        [
+            *(regret(results, name).within(x / 10, x, "Besson") for name, x in published.items()),
+            *(regret(results, name).below(45, "re-run") for name in list(policies)[3:]),
+        ],
+    )
+
+
+def multiple_plays(study: Study) -> Report:
+    runs, env = study.size(2000, quick=300), Bernoulli([0.7, 0.6, 0.5, 0.4, 0.3])
+    results = study.play({"Thompson": _THOMPSON}, env, 10_000, runs, select=TopK(2))
+    plot_regret(results, ax=study.axes(), xscale="log")
+    return study.report(
+        "Two plays a round among Bernoulli arms with means 0.7 to 0.3, as in Komiyama, Honda and "
+        f"Nakagawa (2015); 10,000 rounds, {runs:,} runs.",
+        [regret(results, "Thompson").consistent_with(42.2, "re-run", 1.2)],
+    )
+
+
+def ts_ucb(study: Study) -> Report:
+    runs, model = study.size(5000, quick=1000), BetaBernoulli()
+    policies: dict[str, Policy] = {
+        "Thompson": _THOMPSON,
+        "TS-UCB, one draw": TSUCB(model, 1),
+        "TS-UCB, ten draws": TSUCB(model, 10),
+    }
+    results = study.play(policies, FromModel(uniform_rates, Arms.independent(10)), 500, runs)
+    plot_regret(results, ax=study.axes()).set_ylabel("Bayesian regret")
+    figures = zip(policies, [(23.3, 0.3), (16.5, 0.3), (14.9, 0.4)], strict=True)
+    return study.report(
+        f"Ten Bernoulli arms, drawn from a uniform prior for each of {runs:,} runs of 500 rounds.",
+        [regret(results, name).consistent_with(x, "re-run", error) for name, (x, error) in figures],
+    )

@@ -1,0 +1,67 @@
+"""A generalised likelihood ratio test for a change in a stream's mean, in logarithmic memory.
+
+The stream is cut into blocks of 1, 2, 4, ... values. The splits that are tested are the starts of
+the latest two whole blocks of each length, so one always lies near a change, however old.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from bayesband.numerics.sums import CompensatedSum
+from bayesband.saved_names import saved_as
+
+
+@saved_as("count", "pivot", "total", "blocks")
+class Stream(NamedTuple):
+    """Sums are of the values less `pivot`, which is the first, so an offset costs no digits."""
+
+    count: Array
+    pivot: Array
+    total: CompensatedSum
+    blocks: Array  # [3, levels]: the sums of the unfinished block, and of the two before it
+
+    @classmethod
+    def empty(cls, number: int, levels: int) -> "Stream":
+        zeros = jnp.zeros(number)
+        return cls(
+            zeros.astype(int), zeros, CompensatedSum.of(zeros), jnp.zeros((number, 3, levels))
+        )
+
+    def plus(self, value: Array) -> "Stream":
+        pivot, count = jnp.where(self.count == 0, value, self.pivot), self.count + 1
+        blocks = self.blocks.at[0].add(value - pivot)
+        moved_up = jnp.concatenate([jnp.zeros_like(blocks[:1]), blocks[:2]])
+        blocks = jnp.where(count & self._lengths - 1 == 0, moved_up, blocks)
+        return Stream(count, pivot, self.total.plus(value - pivot), blocks)
+
+    def evidence(self, family: str) -> Array:
+        """The largest s·d(mean before, mean) + (N − s)·d(mean after, mean) over the splits s."""
+        after = (self.count & self._lengths - 1) + self._lengths * jnp.array([[1], [2]])
+        before, unfinished, (last, earlier) = self.count - after, self.blocks[0], self.blocks[1:]
+        late = jnp.stack([unfinished + last, unfinished + last + earlier])
+        mean = self.total.value / self.count
+        shift = late / after - mean
+        parts = (before, -shift * after / before), (after, shift)
+        ratios = sum(size * _divergence(family, self.pivot + mean, gap) for size, gap in parts)
+        return jnp.max(jnp.where((before > 0) & (shift != 0), ratios, 0))
+
+    @property
+    def _lengths(self) -> Array:
+        return 1 << jnp.arange(self.blocks.shape[-1])
+
+
+def _divergence(family: str, mean: Array, gap: Array) -> Array:
+    """d(mean + gap, mean), written so that a small gap cancels no digits."""
+
+    def poisson(mean: Array, gap: Array) -> Array:
+        ratio = gap / mean
+        return jnp.where(ratio > -1, (mean + gap) * jnp.log1p(ratio) - gap, mean)
+
+    if family == "bernoulli":
+        return poisson(mean, gap) + poisson(1 - mean, -gap)
+    if family == "exponential":
+        ratio = jnp.maximum(gap / mean, 1e-6 - 1)
+        return ratio - jnp.log1p(ratio)
+    return poisson(mean, gap) if family == "poisson" else gap**2 / 2

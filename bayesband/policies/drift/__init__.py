@@ -1,0 +1,1 @@
+"""Wrappers that make any policy follow a changing world."""
