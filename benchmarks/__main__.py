@@ -7,6 +7,7 @@ PARTS = [
     "simulators",
     "live",
     "batches",
+    "drift",
     "scaling",
     "policies",
     "quantiles",

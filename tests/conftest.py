@@ -1,10 +1,17 @@
+import os
 import sys
 from pathlib import Path
 
 import jax
+import jaxlib
 import matplotlib
 import pytest
 from hypothesis import settings
+
+# This jaxlib's older code generator compiles in two thirds of the time. Later ones lack the flag.
+if jaxlib.__version__.startswith("0.10."):
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

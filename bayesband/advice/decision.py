@@ -11,8 +11,8 @@ from bayesband.advice.laws import Evidence, posterior
 from bayesband.advice.log import Log, read_sheet, segments
 from bayesband.advice.misreadings import checked_log
 from bayesband.advice.names import places_of
+from bayesband.advice.profiles import profiles
 from bayesband.advice.request import Request, listed, quoted
-from bayesband.advice.roles import profiles
 from bayesband.advice.standing import best_and_loss, lifts
 from bayesband.numerics.standard_errors import Z_95
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bayesband.advice.log import Log
+from bayesband.advice.profiles import is_amount
 from bayesband.advice.request import Request, quoted
-from bayesband.advice.roles import is_amount
 
 
 def model_for(log: Log, request: Request) -> str:

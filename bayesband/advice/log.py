@@ -7,8 +7,9 @@ import numpy as np
 from bayesband.advice import sources, totals
 from bayesband.advice.names import MAX_ARMS, MAX_SEGMENTS, names_in, notes_on_similar, rows_where
 from bayesband.advice.number_cells import read_columns, read_number
+from bayesband.advice.profiles import Profile, Roles
 from bayesband.advice.request import Request, listed, quoted
-from bayesband.advice.roles import Profile, Roles, column_named, roles_in, wide_columns
+from bayesband.advice.roles import column_named, roles_in, wide_columns
 from bayesband.advice.sheet import Sheet, as_text
 from bayesband.advice.text_table import read_text
 from bayesband.advice.typed_tables import read_frame, read_parquet, read_workbook

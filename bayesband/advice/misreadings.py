@@ -10,8 +10,8 @@ import numpy as np
 from bayesband.advice.fitting import is_binary
 from bayesband.advice.laws import Evidence
 from bayesband.advice.log import Log, read_log
+from bayesband.advice.profiles import Profile, Roles, is_amount
 from bayesband.advice.request import Request, quoted
-from bayesband.advice.roles import Profile, Roles, is_amount
 from bayesband.advice.sheet import Sheet, distinct
 
 _MOST_FREQUENCIES = 5000

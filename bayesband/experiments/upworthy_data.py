@@ -8,8 +8,8 @@ import numpy as np
 from scipy import optimize, stats
 
 from bayesband.advice.log import read_log, read_sheet
+from bayesband.advice.profiles import profiles
 from bayesband.advice.request import Request
-from bayesband.advice.roles import profiles
 from bayesband.checks import COUNT, POSITIVE_COUNT
 
 BATCHES = 100

@@ -17,7 +17,7 @@ from bayesband.saved_names import saved_as
 class Stream(NamedTuple):
     """Sums are of the values less `pivot`, which is the first, so an offset costs no digits."""
 
-    count: Array
+    length: Array
     pivot: Array
     total: CompensatedSum
     blocks: Array  # [3, levels]: the sums of the unfinished block, and of the two before it
@@ -30,25 +30,25 @@ class Stream(NamedTuple):
         )
 
     def plus(self, value: Array) -> "Stream":
-        pivot, count = jnp.where(self.count == 0, value, self.pivot), self.count + 1
+        pivot, count = jnp.where(self.length == 0, value, self.pivot), self.length + 1
         blocks = self.blocks.at[0].add(value - pivot)
         moved_up = jnp.concatenate([jnp.zeros_like(blocks[:1]), blocks[:2]])
-        blocks = jnp.where(count & self._lengths - 1 == 0, moved_up, blocks)
+        blocks = jnp.where(count & self._block_sizes - 1 == 0, moved_up, blocks)
         return Stream(count, pivot, self.total.plus(value - pivot), blocks)
 
     def evidence(self, family: str) -> Array:
         """The largest s·d(mean before, mean) + (N − s)·d(mean after, mean) over the splits s."""
-        after = (self.count & self._lengths - 1) + self._lengths * jnp.array([[1], [2]])
-        before, unfinished, (last, earlier) = self.count - after, self.blocks[0], self.blocks[1:]
+        after = (self.length & self._block_sizes - 1) + self._block_sizes * jnp.array([[1], [2]])
+        before, unfinished, (last, earlier) = self.length - after, self.blocks[0], self.blocks[1:]
         late = jnp.stack([unfinished + last, unfinished + last + earlier])
-        mean = self.total.value / self.count
+        mean = self.total.value / self.length
         shift = late / after - mean
         parts = (before, -shift * after / before), (after, shift)
         ratios = sum(size * _divergence(family, self.pivot + mean, gap) for size, gap in parts)
         return jnp.max(jnp.where((before > 0) & (shift != 0), ratios, 0))
 
     @property
-    def _lengths(self) -> Array:
+    def _block_sizes(self) -> Array:
         return 1 << jnp.arange(self.blocks.shape[-1])
 
 

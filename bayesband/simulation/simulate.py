@@ -96,8 +96,10 @@ def simulate(
 
     regret, valid = outcome.regret, ~outcome.fault.happened
     logs = outcome.choices, outcome.rewards
-    recorded = *(jax.tree.map(lambda x: x[..., None], logs) if is_top_one else logs), outcome.state
-    return Result(rounds, regret, regret[:, -1], outcome.pulls, valid, *recorded, outcome.health)
+    choices, rewards = jax.tree.map(lambda x: x[..., None], logs) if is_top_one else logs
+    return Result(
+        rounds, regret, regret[:, -1], outcome.pulls, valid, choices, rewards, *outcome[-2:]
+    )
 
 
 def compare(

@@ -146,3 +146,8 @@ def test_a_guessed_encoding_is_named_and_can_be_overridden(advise):
         "--encoding"
         in advise("arm,reward\ncafé,1\n".encode() + "café,0\n".encode("cp1252")).notes[0]
     )
+
+
+def test_a_bad_cell_does_not_cost_a_wide_table_its_arm(advise):
+    with pytest.raises(ValueError, match="line 2, 'A' is 'n/a'"):
+        advise("A,B,C\nn/a,1,2\n3,2,5\n1,4,4\n", wide=True)

@@ -13,8 +13,8 @@ from bayesband.advice import log as log_module
 from bayesband.advice import number_cells, sources
 from bayesband.advice.log import read_log, read_sheet
 from bayesband.advice.number_cells import read_number
+from bayesband.advice.profiles import profiles
 from bayesband.advice.request import Request
-from bayesband.advice.roles import profiles
 
 CLEAN = "arm,impressions,clicks\nCafé,2866,91\nÜ ™,2900,52\n"
 

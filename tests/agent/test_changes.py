@@ -27,7 +27,7 @@ def test_arms_come_and_go_without_compiling_and_spare_places_never_show():
     def cycle(number):
         agent.add_arm(number)
         agent.remove_arm(agent.names[0])
-        agent.observe(number, 1)
+        agent.observe([number], [1])
         return agent.choose(), agent.decide().arm, *agent.choose_many(20), *agent.summary().arm
 
     cycle(0)

@@ -9,9 +9,8 @@ from bayesband.cli import reproduce
 
 def run(*words):
     parser = argparse.ArgumentParser()
-    reproduce.add_command(parser.add_subparsers())
-    arguments = parser.parse_args(["reproduce", *map(str, words)])
-    arguments.run(arguments)
+    reproduce.add_arguments(parser)
+    reproduce.run(parser.parse_args(list(map(str, words))))
 
 
 @pytest.mark.optimised

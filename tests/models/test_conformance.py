@@ -167,7 +167,7 @@ EXACT = [name for name, case in TEXTBOOK.items() if not case.sampled and callabl
 exact_only = pytest.mark.parametrize("case", EXACT, indirect=True)
 
 
-DEAR = ["Laplace", "NUTS"]
+DEAR = ["Laplace", "LogisticLinear", "NUTS"]
 
 
 @pytest.fixture(params=slow_unless(CASES, set(CASES) - set(DEAR), headline=DEAR))

@@ -147,7 +147,7 @@ class Restarting(InOrder):
         before, seen = jax.tree.map(lambda x: x[arm], state.streams), state.seen + is_real
         stream = before.plus(row.reward[0] / (1 if self.noise_scale is None else self.noise_scale))
         delta = self._length(state) ** -0.5 if self.delta is None else self.delta
-        has_changed = stream.evidence(self.family) > jnp.log(3 * stream.count**1.5 / delta)
+        has_changed = stream.evidence(self.family) > jnp.log(3 * stream.length**1.5 / delta)
 
         def kept(every: Array, new: Array, old: Array) -> Array:
             return every.at[arm].set(jnp.where(is_real, jnp.where(has_changed, 0, new), old))
