@@ -12,6 +12,7 @@ PARTS = [
     "policies",
     "quantiles",
     "engines",
+    "moves",
     "samplers",
     "advise",
 ]
