@@ -23,6 +23,7 @@ OPTIONS = {name: {"num_draws": 1000} for name in TWINS} | {
 }
 BY_NUTS = [name for name in FILES if name != "neural_net"]
 BY_SMC = [name for name in BY_NUTS if name not in ("horseshoe", "spike_slab")]
+SIZES = {"hierarchical_clicks": 10, "pricing": 20, "gaussian_process": 30}
 ARMS = bb.Arms.from_features([[1, 0.2], [-0.5, 1], [0.3, 0.3]])
 
 
@@ -36,7 +37,7 @@ def test_the_model_is_accepted_and_its_rewards_lie_in_its_support(name):
     assert np.isfinite(offer.means).all()
 
 
-@pytest.mark.parametrize("name", slow_unless(BY_NUTS, quick=[], headline=["horseshoe", *TWINS]))
+@pytest.mark.parametrize("name", slow_unless(BY_NUTS, quick=[], headline=set(BY_NUTS) - set(SIZES)))
 def test_under_nuts_the_model_learns_its_own_truth(name):
     model, played = runpy.run_path(FILES[name])["model"], ARMS.take([0, 1, 2] * 10)
     env = bb.envs.FromModel(model, played)
@@ -62,10 +63,10 @@ def test_under_nuts_the_model_learns_its_own_truth(name):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", slow_unless(BY_SMC, [], headline=set(BY_SMC) - set(TWINS)))
+@pytest.mark.parametrize("name", slow_unless(BY_SMC, [], headline=SIZES))
 def test_under_smc_the_model_is_calibrated_inside_compiled_games(name):
     model = runpy.run_path(FILES[name])["model"]
-    num_arms = {"hierarchical_clicks": 10, "pricing": 20, "gaussian_process": 30}.get(name)
+    num_arms = SIZES.get(name)
     arms = bb.Arms.independent(num_arms) if num_arms else ARMS
     # A share over 1,000 runs has a standard error of at most 0.0095.
     held, _ = coverage(bb.SMC(model), model, arms, horizon=100 if num_arms else 20)

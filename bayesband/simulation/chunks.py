@@ -1,7 +1,9 @@
 """Running a simulation eagerly: in chunks of runs, on every core, with a progress bar."""
 
 import functools
+import sys
 import threading
+import warnings
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
@@ -11,11 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
-from tqdm.auto import tqdm
 
 from bayesband.abilities import accepted_rewards
 from bayesband.packing import unpack
-from bayesband.simulation.devices import local_copy, on_cpu, sharded
+from bayesband.simulation.devices import can_call_back, local_copy, on_cpu, sharded
 from bayesband.simulation.faults import raise_first
 from bayesband.simulation.game import Game, Run
 from bayesband.simulation.pacing import Pacer, report_round
@@ -62,10 +63,11 @@ def play_in_chunks(
 
     bar = _progress_bar(game, num_runs, mesh, progress)
     pacer, results, x64 = Pacer(horizon, bar.update), _Results(num_runs), jax.enable_x64.value
-    support = accepted_rewards(game.policy, run.state)
+    support, device = accepted_rewards(game.policy, run.state), jax.default_device.value
 
     def play(first: int, ticket: np.int32) -> None:
-        with jax.enable_x64(x64):  # JAX's settings are local to a thread.
+        # JAX's settings are local to a thread.
+        with jax.enable_x64(x64), jax.default_device(device):
             chunk = local_copy(mesh, compiled(*shared, np.int32(first), ticket))
             raise_first(chunk.fault, first, game.policy, support)
             results.add(first, chunk)
@@ -113,7 +115,15 @@ def _play_chunk(
 
         # Padding repeats the last run, so it can meet no fault of its own.
         numbers = jnp.minimum(places, num_runs - 1)
-        return play_runs(key, numbers, unpack(game), checkpoints, record, on_cpu(mesh), report)
+        return play_runs(
+            key,
+            numbers,
+            unpack(game),
+            checkpoints,
+            record,
+            on_cpu(mesh),
+            report if can_call_back() else None,
+        )
 
     return sharded(mesh, play, first + jnp.arange(size))
 
@@ -147,7 +157,15 @@ def _written(results: Outcome, chunk: Outcome, first: Array) -> Outcome:
     return jax.tree.map(lambda whole, part: whole.at[places].set(part, mode="drop"), results, chunk)
 
 
-def _progress_bar(game: Game, num_runs: int, mesh: Mesh | None, progress: bool | None) -> tqdm:
+def _progress_bar(game: Game, num_runs: int, mesh: Mesh | None, progress: bool | None) -> Any:
+    # Without ipywidgets, tqdm warns and falls back on a bar of text, which a notebook shows well.
+    with warnings.catch_warnings(action="ignore"):
+        from tqdm.auto import tqdm
+
+    if progress is None and "ipykernel" in sys.modules:
+        progress, is_delayed = True, True
+    else:
+        is_delayed = not progress
     local_share = 1 if mesh is None else len(mesh.local_devices) / mesh.size
     return tqdm(
         desc=type(game.policy).__name__,
@@ -155,7 +173,7 @@ def _progress_bar(game: Game, num_runs: int, mesh: Mesh | None, progress: bool |
         unit=" rounds",
         unit_scale=True,
         leave=False,
-        delay=0 if progress else _SECONDS_BEFORE_BAR,
+        delay=_SECONDS_BEFORE_BAR * is_delayed,
         disable=None if progress is None else not progress,
     )
 

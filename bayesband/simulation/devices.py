@@ -25,8 +25,19 @@ def as_mesh(devices: Sequence[Any] | None) -> Mesh | None:
     return mesh
 
 
+def first_device(mesh: Mesh | None) -> Any:
+    chosen = jax.default_device.value if mesh is None else mesh.local_devices[0]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
 def on_cpu(mesh: Mesh | None) -> bool:
-    return (jax.default_backend() if mesh is None else mesh.devices[0].platform) == "cpu"
+    return first_device(mesh).platform == "cpu"
+
+
+def can_call_back() -> bool:
+    """JAX runs a callback on its CPU backend, which `JAX_PLATFORMS` may have left out."""
+    platforms = jax.config.values["jax_platforms"]
+    return not platforms or "cpu" in platforms.split(",")
 
 
 def sharded(mesh: Mesh | None, play: Callable[[Array], Any], numbers: Array) -> Any:

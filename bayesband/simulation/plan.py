@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.sharding import Mesh
 
-from bayesband.simulation.devices import on_cpu
+from bayesband.simulation.devices import first_device, on_cpu
 from bayesband.simulation.game import Run
 
 MAX_BYTES = 8 * 2**30
@@ -25,7 +25,7 @@ class _Limits(NamedTuple):
 _CPU = _Limits(512, 2**24, 2**28, 2**30)
 # On a CPU, more runs thin out each kernel's overhead, until their state outgrows the cache.
 _CPU_SMALL_STATE, _SMALL_STATE_BYTES = _CPU._replace(runs=2048), 400
-_ACCELERATOR = _Limits(2**18, 2**31, 2**32, 2**34)
+_USUAL_ACCELERATOR_BYTES = 2**34
 _VECTOR_LANES = 8
 
 
@@ -59,10 +59,11 @@ def checked_footprint(
 def plan_for(footprint: Footprint, num_runs: int, mesh: Mesh | None) -> Plan:
     """Every host of a mesh comes to the same plan."""
     working, kept, scratch = footprint
-    most, threads = _ACCELERATOR, 1
     if on_cpu(mesh):
         most = _CPU_SMALL_STATE if working <= _SMALL_STATE_BYTES else _CPU
         threads = _num_cores() if mesh is None else 1
+    else:
+        most, threads = _limits_of(first_device(mesh)), 1
     num_devices = 1 if mesh is None else mesh.size
     room = most.working_bytes // working, most.result_bytes // kept
     largest = max(1, min(most.runs, *room, most.scratch_bytes // max(scratch, 1)))
@@ -72,6 +73,11 @@ def plan_for(footprint: Footprint, num_runs: int, mesh: Mesh | None) -> Plan:
     if share > 8 * _VECTOR_LANES:
         share += -share % _VECTOR_LANES
     return Plan(share * num_devices, min(threads, num_runs))
+
+
+def _limits_of(accelerator: Any) -> _Limits:
+    room = (accelerator.memory_stats() or {}).get("bytes_limit", _USUAL_ACCELERATOR_BYTES)
+    return _Limits(2**18, room // 32, room // 16, room // 4)
 
 
 def _require_room(subject: str, needed: int, remedy: str) -> None:

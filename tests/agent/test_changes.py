@@ -72,7 +72,7 @@ def test_explore_first_stays_with_its_winner_when_a_loser_is_removed():
     slow_unless(
         [k for k in KINDS if k != "Laplace-own-model"],
         ["BayesUCB", "UCB1Tuned", "HybridLinUCB", "Exp3"],
-        ["SMC-own-model", "GaussianLinear", "reference"],
+        ["GaussianLinear", "reference"],
     ),
 )
 def test_a_retracted_observation_leaves_no_trace(kind):

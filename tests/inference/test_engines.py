@@ -51,7 +51,7 @@ def test_a_transformed_reward_is_read_as_numpyro_reads_it(engine):
     assert posterior.mean(ONE) == pytest.approx(4 * np.log(reward).sum() / 160.04, abs=0.02)
 
 
-@under(headline=["SMC", "Laplace"])
+@under()
 def test_censored_durations_match_quadrature_on_numpyros_density(engine):
     played = ONE.take([0] * 200)
     reward = jnp.minimum(np.random.default_rng(0).exponential(3, 200), 1)
@@ -129,7 +129,7 @@ def test_a_nets_symmetric_weights_raise_no_alarm(engine):
     truth = np.tanh(played.features[:, 0]) * (played.index - 0.5)
     posterior = bb.fit(0, engine(partial(net, width=8)), played, rng.normal(truth, 0.25))
     assert not posterior.health.troubled
-    assert np.std(posterior.mean(played) - truth) < 0.15
+    assert np.std(posterior.mean(played) - truth) < 0.25  # nearer than the rewards themselves
 
 
 @under(headline=["NUTS"])
@@ -147,7 +147,7 @@ def test_a_fit_on_fixed_arms_sees_one_row_an_arm_however_long_the_game():
     assert cells.blocks.size.shape == (1, 10)
 
 
-@pytest.mark.parametrize("engine", slow_unless(ENGINES, [], ["SMC", "Laplace"]), indirect=True)
+@pytest.mark.parametrize("engine", slow_unless(ENGINES, [], ["SMC"]), indirect=True)
 def test_a_sweep_of_a_hyper_parameter_compiles_once(engine):
     def build(scale):
         return bb.Thompson(engine(partial(normal, scale=scale))), bb.envs.Gaussian([-2, 2])

@@ -11,7 +11,7 @@ from bayesband.inference.reading.latents import Position
 from bayesband.inference.smc.moves import resampled
 from benchmarks.sampled_tails import by_quadrature, vague_logit
 from tests.calibration import coverage
-from tests.support import assert_mean, choices
+from tests.support import assert_mean, choices, slow_unless
 
 ONE, THREE, TEN = map(bb.Arms.independent, (1, 3, 10))
 
@@ -74,12 +74,11 @@ def test_particles_that_cannot_move_are_reported_with_the_engine_to_try():
         numpyro.sample("reward", dist.Normal(comb + x[arms.index], 1e-4), obs=reward)
 
     with pytest.warns(UserWarning, match="independent draws.*try NUTS"):
-        assert bb.fit(0, bb.SMC(needle), THREE, [1, 2, 0]).health.troubled
+        assert bb.fit(0, bb.SMC(needle), bb.Arms.independent(8), np.arange(8) / 4).health.troubled
 
 
-@pytest.mark.headline
 @pytest.mark.optimised
-@pytest.mark.parametrize("kind", [bb.Thompson, bb.BayesUCB])
+@pytest.mark.parametrize("kind", slow_unless([bb.Thompson, bb.BayesUCB], [], [bb.BayesUCB]))
 def test_on_a_conjugate_model_its_regret_is_the_exact_posteriors(kind):
     model = bb.BetaBernoulli()
     policies = {"SMC": kind(bb.SMC(model)), "exact": kind(model)}

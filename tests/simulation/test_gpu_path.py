@@ -1,6 +1,7 @@
 """What can be shown of the GPU's path without a GPU."""
 
 import re
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import bayesband as bb
+from bayesband.simulation import chunks, plan
 from bayesband.simulation.delays import Schedule
 from bayesband.simulation.game import Game
 from bayesband.simulation.runs import play_runs
@@ -50,3 +52,17 @@ def test_the_gpus_plain_path_and_the_cpus_tracked_one_play_alike():
     plain, tracked = (player("Bayes-UCB", on_cpu)(KEY).pulls for on_cpu in (False, True))
     # A run parts ways only where two scores lie within the tracker's error.
     assert (plain == tracked).all(axis=1).mean() > 0.9
+
+
+def test_a_chunk_fits_a_small_gpu(monkeypatch):
+    card = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 12 * 2**30})
+    monkeypatch.setattr(plan, "on_cpu", lambda mesh: False)
+    monkeypatch.setattr(plan, "first_device", lambda mesh: card)
+    size, _ = plan.plan_for(plan.Footprint(1000, 1000, scratch=100_000), 10**6, None)
+    assert 2**30 < size * 102_000 < 4 * 2**30
+
+
+def test_without_a_cpu_backend_a_game_plays_without_callbacks(monkeypatch):
+    monkeypatch.setattr(chunks, "can_call_back", lambda: False)
+    monkeypatch.setattr(chunks, "report_round", pytest.fail)
+    assert bb.simulate(0, bb.UCB1(), BERNOULLI, horizon=17).pulls.sum() == 17

@@ -1,7 +1,6 @@
 """Resampling particles, and moving them so that their distribution stays what it is.
 
-Every array has the particles last. BlackJAX's kernels hold them first, where XLA does not
-vectorise: see docs/speed.md.
+Every array has the particles last, where XLA vectorises. docs/speed.md compares BlackJAX's moves.
 """
 
 import math
