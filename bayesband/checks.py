@@ -140,7 +140,9 @@ def as_key(key: Key) -> Array:
     if isinstance(key, np.ndarray) and key.ndim == 0:
         key = key.item()
     if isinstance(key, numbers.Integral):
-        if -(2**31) <= int(key) < 2**31:
+        if 0 <= int(key) < 2**31:  # as jax.random.key, without compiling
+            return jax.random.wrap_key_data(np.uint32([0, key]), impl=_THREEFRY)
+        if -(2**31) <= int(key) < 0:
             return jax.random.key(key, impl=_THREEFRY)
         # JAX would drop the high bits of a larger seed, or refuse it.
         words = np.random.SeedSequence([int(key < 0), abs(int(key))]).generate_state(2)

@@ -49,7 +49,7 @@ def flat_kernel(elementwise: Callable[..., Array]) -> Callable[..., Array]:
     return functools.wraps(elementwise)(batch_last(flattened))
 
 
-def computed_apart(function: Callable[..., Any], *args: Array) -> Any:
+def computed_apart(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, which on a CPU is computed once and stored.
 
     XLA would fuse it into whatever uses it: repeated for each arm, or unvectorised within a

@@ -49,6 +49,13 @@ class Noise(NamedTuple):
         return math.sqrt(2) * jax.lax.erf_inv((whole + 0.5) * 2.0**-22 - 1)
 
 
+def stream_words(key: Array, number: Array | int, shape: tuple[int, ...]) -> Array:
+    """`jax.random.bits(jax.random.fold_in(key, number), shape)`, which compiles more slowly."""
+    first, second, element = Noise.of(key, shape)
+    folded = computed_apart(_cipher, first, second, jnp.asarray(number, "uint32"), np.uint32(0))
+    return jnp.bitwise_xor(*_cipher(*folded, element, np.uint32(0)))
+
+
 @jax.jit
 @batch_last
 def _bits(noise: Noise, stream: Array) -> Array:
@@ -57,6 +64,12 @@ def _bits(noise: Noise, stream: Array) -> Array:
 
 @jax.jit
 def _threefry(first: Array, second: Array, element: Array, stream: Array) -> Array:
+    x, y = _cipher(first, second, element, stream)
+    return x.astype(jnp.uint64) << 32 | y if jax.enable_x64.value else x ^ y
+
+
+@jax.jit
+def _cipher(first: Array, second: Array, element: Array, stream: Array) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds (Salmon et al., 2011)."""
     schedule = first, second, first ^ second ^ _KEY_PARITY
     x, y = first + stream, second + element
@@ -65,4 +78,4 @@ def _threefry(first: Array, second: Array, element: Array, stream: Array) -> Arr
             x = x + y
             y = (y << distance | y >> 32 - distance) ^ x
         x, y = x + schedule[step % 3], y + (schedule[(step + 1) % 3] + step)
-    return x.astype(jnp.uint64) << 32 | y if jax.enable_x64.value else x ^ y
+    return x, y

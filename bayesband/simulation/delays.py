@@ -38,19 +38,28 @@ class Schedule:
             return None
         return jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape[1:]), x.dtype), row)
 
-    def send(
-        self, learn: Learn, state: Any, ring: Feedback | None, row: Feedback, t: Array
-    ) -> tuple[Any, Feedback | None]:
-        """Send off the `row` of round `t`, and learn from whatever arrives after that round."""
-        if ring is None:
-            return learn(state, row), None
+    def endless(self) -> "Schedule":
+        """One that sends alike, and is the same for all horizons that fill the ring."""
+        return Schedule(self.capacity or 1, self.batch, self.delay)
+
+    def rounds_to_arrival(self, t: Array) -> Array:
+        """How many rounds after round `t` are played before a batch may arrive."""
+        return (self.delay - t) % self.batch
+
+    def with_row(self, ring: Feedback, row: Feedback, t: Array) -> Feedback:
         place = (t - 1) % self.capacity
-        ring = jax.tree.map(
+        return jax.tree.map(
             lambda rows, new: jax.lax.dynamic_update_slice_in_dim(rows, new, place, 0), ring, row
         )
-        if self.batch + self.delay > self.horizon:
-            return state, ring
 
+    def with_rows(self, ring: Any, each: Feedback, rounds: Array, is_real: Array) -> Feedback:
+        places = jnp.where(is_real, (rounds - 1) % self.capacity, self.capacity)
+        return jax.tree.map(lambda x, new: x.at[places].set(new[:, 0], mode="drop"), ring, each)
+
+    def deliver(self, learn: Learn, state: Any, ring: Feedback | None, t: Array) -> Any:
+        """Learn from whatever arrives after round `t`."""
+        if self.batch + self.delay > self.horizon:
+            return state
         first = t - self.delay - self.batch
 
         def arrive(state: Any) -> Any:
@@ -60,7 +69,7 @@ class Schedule:
             return learn(state, jax.tree.map(cut, ring))
 
         due = (first >= 0) & (first % self.batch == 0)
-        return jax.lax.cond(due, arrive, lambda state: state, state), ring
+        return jax.lax.cond(due, arrive, lambda state: state, state)
 
     def flush(self, learn: Learn, state: Any, ring: Feedback | None) -> Any:
         """Learn from the rows that are still waiting after the last round."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 _RUNS = "runs"
@@ -34,19 +33,28 @@ def on_cpu(mesh: Mesh | None) -> bool:
     return first_device(mesh).platform == "cpu"
 
 
-def can_call_back() -> bool:
-    """JAX runs a callback on its CPU backend, which `JAX_PLATFORMS` may have left out."""
-    platforms = jax.config.values["jax_platforms"]
-    return not platforms or "cpu" in platforms.split(",")
-
-
-def sharded(mesh: Mesh | None, play: Callable[[Array], Any], numbers: Array) -> Any:
-    """`play(numbers)`, with an equal share on each device and the whole result on all of them."""
+def sharded(mesh: Mesh | None, play: Callable[[Any], Any], runs: Any, gathered: bool = True) -> Any:
+    """`play(runs)`, with an equal share on each device. If `gathered`, all get the whole result."""
     if mesh is None:
-        return play(numbers)
+        return play(runs)
     by_run = PartitionSpec(_RUNS)
     shares = jax.shard_map(play, mesh=mesh, in_specs=by_run, out_specs=by_run, check_vma=False)
-    return jax.lax.with_sharding_constraint(shares(numbers), NamedSharding(mesh, PartitionSpec()))
+    wanted = NamedSharding(mesh, PartitionSpec() if gathered else by_run)
+    return jax.lax.with_sharding_constraint(shares(runs), wanted)
+
+
+def as_share(mesh: Mesh | None, tree: Any) -> Any:
+    """What one device keeps between calls, whatever its axes mean."""
+    return tree if mesh is None else jax.tree.map(lambda x: x[None], tree)
+
+
+def on_each_device(
+    mesh: Mesh | None, function: Callable[[Any], Any], shares: Any, gathered: bool = True
+) -> Any:
+    """`function` of what each device kept by `as_share`."""
+    if mesh is None:
+        return function(shares)
+    return sharded(mesh, lambda own: function(jax.tree.map(lambda x: x[0], own)), shares, gathered)
 
 
 def local_copy(mesh: Mesh | None, result: Any) -> Any:

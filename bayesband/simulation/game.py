@@ -17,6 +17,7 @@ from bayesband.arms import Arms, per_row
 from bayesband.checks import Domain
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.layout import batch_last
+from bayesband.numerics.noise import stream_words
 from bayesband.numerics.sums import CompensatedSum
 from bayesband.packing import pack, unpack
 from bayesband.play import Feedback, learn, make_move, packed_policy
@@ -68,8 +69,8 @@ class Game(NamedTuple):
             jax.eval_shape(partial(selected, self.select, jax.random.key(0)), scores, arms).rows
         )
 
-    def start(self, key: Array) -> Run:
-        streams = jax.random.bits(key, (len(_Keys._fields), 2), jnp.uint32)
+    def start(self, key: Array, number: Array | int = 0) -> Run:
+        streams = stream_words(key, number, (len(_Keys._fields), 2))
         keys, first, horizon = _round_keys(streams, 0), jnp.int32(1), self.schedule.horizon
         env_state = self.env.init(keys.env, horizon)
         _, offer = self._step(_round_keys(streams, first).env, env_state, first)
@@ -100,12 +101,24 @@ class Game(NamedTuple):
 
     def play_round(self, run: Run, t: Array, arm_scores: Array | None = None) -> Run:
         """`arm_scores`, if given, stand in for the policy's own."""
-        keys = _round_keys(run.streams, t)
-        after, seen = self._played(run, keys, t, None, arm_scores)
-        state, waiting = self.schedule.send(
-            self._learn(keys.update), run.state, run.waiting, seen, t
-        )
-        return after._replace(state=state, waiting=waiting)
+        run, seen = self.played(run, t, arm_scores)
+        if run.waiting is None:
+            learn = self._learn(_round_keys(run.streams, t).update)
+            return run._replace(state=learn(run.state, seen))
+        waiting = self.schedule.with_row(run.waiting, seen, t)
+        return self.after_arrival(run._replace(waiting=waiting), t)
+
+    def played(self, run: Run, t: Array, arm_scores: Array | None = None) -> tuple[Run, Feedback]:
+        """The run after a round, but for the policy's learning from it."""
+        return self._played(run, _round_keys(run.streams, t), t, None, arm_scores)
+
+    def after_arrival(self, run: Run, t: Array) -> Run:
+        learn = self._learn(_round_keys(run.streams, t).update)
+        return run._replace(state=self.schedule.deliver(learn, run.state, run.waiting, t))
+
+    def endless(self) -> "Game":
+        """Enough to play a round, and the same for any horizon."""
+        return self._replace(schedule=self.schedule.endless())
 
     def final_state(self, run: Run) -> Any:
         """The policy's state once it has learnt from every round."""
@@ -132,7 +145,6 @@ class Game(NamedTuple):
     def _played(
         self, run: Run, keys: _Keys, t: Array, scores: Array | None, arm_scores: Array | None = None
     ) -> tuple[Run, Feedback]:
-        """The run after a round, but for the policy's learning from it."""
         env_state, offer = self._step(keys.env, run.env_state, t)
         if arm_scores is not None:
             scores = per_row(arm_scores, offer.arms)

@@ -27,6 +27,9 @@ _CPU = _Limits(512, 2**24, 2**28, 2**30)
 _CPU_SMALL_STATE, _SMALL_STATE_BYTES = _CPU._replace(runs=2048), 400
 _USUAL_ACCELERATOR_BYTES = 2**34
 _VECTOR_LANES = 8
+# Studies share compiled code if their chunks have one size. Padding to it must cost far less than
+# compiling, and is counted as bytes of state times rounds.
+_USUAL_SIZES, _CHEAP_PADDING = (1, 2, 8, 32, 128, 512), 2**27
 
 
 class Plan(NamedTuple):
@@ -56,7 +59,9 @@ def checked_footprint(
     return Footprint(working, kept)
 
 
-def plan_for(footprint: Footprint, num_runs: int, mesh: Mesh | None) -> Plan:
+def plan_for(
+    footprint: Footprint, num_runs: int, horizon: int, mesh: Mesh | None, alone: bool = False
+) -> Plan:
     """Every host of a mesh comes to the same plan."""
     working, kept, scratch = footprint
     if on_cpu(mesh):
@@ -66,13 +71,18 @@ def plan_for(footprint: Footprint, num_runs: int, mesh: Mesh | None) -> Plan:
         most, threads = _limits_of(first_device(mesh)), 1
     num_devices = 1 if mesh is None else mesh.size
     room = most.working_bytes // working, most.result_bytes // kept
-    largest = max(1, min(most.runs, *room, most.scratch_bytes // max(scratch, 1)))
+    largest = 1 if alone else max(1, min(most.runs, *room, most.scratch_bytes // max(scratch, 1)))
     # Equal shares, the same number for each worker, so that little of the last one is padding.
     workers = threads * num_devices
-    share = math.ceil(num_runs / (workers * math.ceil(num_runs / (largest * workers))))
+    each = math.ceil(num_runs / workers)
+    share = math.ceil(each / math.ceil(each / largest))
     if share > 8 * _VECTOR_LANES:
         share += -share % _VECTOR_LANES
-    return Plan(share * num_devices, min(threads, num_runs))
+    if usual := [size for size in _USUAL_SIZES if size <= largest]:
+        size = next((size for size in usual if size >= each), usual[-1])
+        if on_cpu(mesh) and -each % size * horizon * working <= _CHEAP_PADDING:
+            share = size
+    return Plan(share * num_devices, min(threads, math.ceil(num_runs / share)))
 
 
 def _limits_of(accelerator: Any) -> _Limits:

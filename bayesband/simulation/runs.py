@@ -1,4 +1,8 @@
-"""The compiled loop: a batch of runs, played round by round."""
+"""A batch of runs: how it begins, plays on for a stretch of rounds, and ends.
+
+Playing on knows neither the horizon nor the runs' numbers, so its compiled code serves every game
+whose arrays have the same shapes.
+"""
 
 import functools
 from collections.abc import Callable
@@ -9,13 +13,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesband.abilities import PosteriorAbility, posterior_of
-from bayesband.simulation.batching import carry_axes
+from bayesband.frozen import Frozen, static
+from bayesband.simulation.batching import Layout, varying
+from bayesband.simulation.blocks import block_length, play_block
 from bayesband.simulation.faults import Fault
 from bayesband.simulation.game import Game, Run
+from bayesband.simulation.logs import Logs
 from bayesband.simulation.tracking import Track, Tracker, can_track
 
-Report = Callable[[Array, Array], Array]
-"""From some runs' places and their round, the round before which they are to report again."""
+PlayRound = Callable[[Run, Array, Array | None], Run]
+"""`Game.play_round` under jit, so that it is traced once however often it is batched."""
 
 
 class Outcome(NamedTuple):
@@ -30,45 +37,28 @@ class Outcome(NamedTuple):
     health: Any
 
 
-class _Logs(NamedTuple):
-    """Each has a row for a checkpoint or a round, and the runs last."""
-
-    regret: Array
-    choices: Array | None
-    rewards: Array | None
-
-
-class _Loop(NamedTuple):
+class Batch(Frozen):
     runs: Run
     track: Track | None
-    logs: _Logs
-    checkpoint: Array
+    logs: Logs
+    t: Array  # the coming round
+    layout: Layout = static()
 
 
 def play_runs(
-    key: Array,
-    numbers: Array,
-    game: Game,
-    checkpoints: Array,
-    record: bool,
-    on_cpu: bool,
-    report: Report | None = None,
+    key: Array, numbers: Array, game: Game, checkpoints: Array, record: bool, on_cpu: bool
 ) -> Outcome:
-    """Play the runs with the given numbers. A run depends only on `key` and its number.
+    """Whole games, in traced code."""
+    play_round = jax.jit(lambda *args: game.play_round(*args))
+    find_layout = functools.partial(layout_for, play_round)
 
-    With `report`, a game stops early when told to or when any run meets a fault.
-    """
-    # Under jit each is traced once, however often it is batched.
-    start = jax.jit(lambda number: game.start(jax.random.fold_in(key, number)))
-    shapes = jax.eval_shape(start, numbers[0])
-    play = functools.partial(_play_batch, start, game, checkpoints, record, on_cpu, report)
-    places = jnp.arange(len(numbers))
-    if not (on_cpu and plays_alone(game.policy, shapes.state)):
-        return play(numbers, places, alone=False)
-    outcomes = jax.lax.map(
-        lambda one: play(one[0], one[1], True), (numbers[:, None], places[:, None])
-    )
-    return jax.tree.map(lambda x: x[:, 0], outcomes)
+    def play(numbers: Array) -> Outcome:
+        batch = begin(key, numbers, game, find_layout, len(checkpoints), record, on_cpu)
+        return end(play_on(batch, game, play_round, checkpoints, checkpoints[-1] + 1), game)
+
+    if not (on_cpu and plays_alone(game.policy, jax.eval_shape(game.start, key).state)):
+        return play(numbers)
+    return jax.tree.map(lambda x: x[:, 0], jax.lax.map(play, numbers[:, None]))
 
 
 def plays_alone(policy: object, state: Any) -> bool:
@@ -76,81 +66,88 @@ def plays_alone(policy: object, state: Any) -> bool:
     return PosteriorAbility.branches.of(posterior_of(policy, state))
 
 
-def _play_batch(
-    start: Callable[[Array], Run],
+def layout_for(
+    play_round: PlayRound, run: Run, varies: tuple[bool, ...] | None, size: int, tracked: bool
+) -> Layout:
+    def step(run: Run) -> Run:
+        return play_round(run, jnp.int32(1), jnp.zeros(len(run.pulls)) if tracked else None)
+
+    return Layout.settled(step, run, varies, size)
+
+
+def begin(
+    key: Array,
+    numbers: Array,
     game: Game,
-    checkpoints: Array,
+    find_layout: Callable[..., Layout],
+    num_checkpoints: int,
     record: bool,
     on_cpu: bool,
-    report: Report | None,
-    numbers: Array,
-    places: Array,
-    alone: bool,
-) -> Outcome:
-    horizon, size = game.schedule.horizon, len(numbers)
-    first, end = jnp.int32(1), jnp.int32(horizon + 1)
-    play_round = jax.jit(lambda run, t, scores: game.play_round(run, t, scores))
-    shapes = jax.eval_shape(start, numbers[0])
-    num_arms = len(shapes.pulls)
+) -> Batch:
+    """The runs with the given numbers. A run depends only on `key` and its number."""
+    start = jax.jit(lambda number: game.start(key, number))
+    run, size, first = start.eval_shape(numbers[0]), len(numbers), jnp.int32(1)
+    logs = Logs.empty(run, size, num_checkpoints, game.schedule.horizon if record else None)
+    if on_cpu and plays_alone(game.policy, run.state):
+        layout = find_layout(run, None, size, False)
+        return Batch(layout.typed(start(numbers[0])), None, logs, first, layout)
+
     # An accelerator solves for all arms at once in the time that it takes to solve for one.
-    tracked = on_cpu and game.is_plain and not alone and shapes.waiting is None
-    tracked = tracked and can_track(game.policy, shapes.state, num_arms)
+    tracked = on_cpu and game.is_plain and run.waiting is None
+    tracked = tracked and can_track(game.policy, run.state, len(run.pulls))
+    layout = find_layout(run, varying(start, 0, numbers, size), size, tracked)
+    runs = jax.vmap(lambda number: layout.typed(start(number)), 0, layout.axes(run))(numbers)
+    track = _tracker(game, runs, layout).start(size) if tracked else None
+    return Batch(runs, track, logs, first, layout)
 
-    def any_round(run: Run) -> Run:
-        return play_round(run, first, jnp.zeros(num_arms) if tracked else None)
 
-    axes: Any = jax.tree.map(lambda _: None, shapes)
-    if not alone:
-        axes = carry_axes(start, any_round, numbers)
-    tracker = Tracker(game.policy, num_arms, (axes.state, axes.head_start))
-    play_all = play_round if alone else jax.vmap(play_round, (axes, None, 1), axes)
+def play_on(
+    batch: Batch, game: Game, play_round: PlayRound, checkpoints: Array, until: Array
+) -> Batch:
+    """Play at least the rounds before `until`. The last of `checkpoints` is the horizon."""
+    layout, is_batched = batch.layout, any(batch.layout.varies)
+    axes = layout.axes(batch.runs)
 
-    def play_rounds(t: Array, loop: _Loop) -> _Loop:
-        track, scores = loop.track, None
+    def play_one_round(batch: Batch) -> Batch:
+        runs, track, t, scores = batch.runs, batch.track, batch.t, None
         if track is not None:
-            track = tracker.advance(
-                track, loop.runs.state, loop.runs.head_start, loop.runs.choice, t
-            )
+            tracker = _tracker(game, runs, layout)
+            track = tracker.advance(track, runs.state, runs.head_start, runs.choice, t)
             scores = tracker.scores(track, t)
-        runs = play_all(loop.runs, t, scores)
-        logs = _Logs(
-            _note(loop.logs.regret, loop.checkpoint, runs.regret.value),
-            _note(loop.logs.choices, t - 1, _runs_last(runs.choice, axes.choice)),
-            _note(loop.logs.rewards, t - 1, _runs_last(runs.reward, axes.reward)),
-        )
-        return _Loop(runs, track, logs, loop.checkpoint + (t == checkpoints[loop.checkpoint]))
+        play = jax.vmap(play_round, (axes, None, 1), axes) if is_batched else play_round
+        runs = play(runs, t, scores)
+        paid = _runs_last(runs.choice, axes.choice), _runs_last(runs.reward, axes.reward)
+        logs = batch.logs.after_round(checkpoints, t, runs.regret.value, *paid)
+        return batch._replace(runs=runs, track=track, logs=logs, t=t + 1)
 
-    def play_stretch(carry: tuple[Array, _Loop]) -> tuple[Array, _Loop]:
-        t, loop = carry
-        if report is None:
-            return end, jax.lax.fori_loop(t, end, play_rounds, loop)
-        until = report(places, t)
-        loop = jax.lax.fori_loop(t, until, play_rounds, loop)
-        return jnp.where((until > t) & ~loop.runs.fault.happened.any(), until, end), loop
+    def play_rounds_at_once(batch: Batch) -> Batch:
+        first = batch.t
+        most = jnp.minimum(game.schedule.rounds_to_arrival(first), checkpoints[-1] - first)
+        last = first + jnp.minimum(most, length - 1)
+        play = functools.partial(play_block, game, length, first, last)
+        runs, noted = jax.vmap(play, (axes,), (axes, -1))(batch.runs)
+        logs = batch.logs.after_rounds(checkpoints, first, last, *noted)
+        return batch._replace(runs=runs, logs=logs, t=last + 1)
 
-    def finish(run: Run, logs: _Logs) -> Outcome:
-        logs = logs._replace(regret=jnp.where(run.fault.happened, jnp.nan, logs.regret))
+    length = block_length(game, layout.one_run(batch.runs), batch.logs.num_runs)
+    step = play_rounds_at_once if is_batched and length > 1 else play_one_round
+    return jax.lax.while_loop(lambda batch: batch.t < until, step, batch)
+
+
+def end(batch: Batch, game: Game) -> Outcome:
+    def of_run(run: Run, regret: Array, choices: Array | None, rewards: Array | None) -> Outcome:
+        regret = jnp.where(run.fault.happened, jnp.nan, regret)
         health = PosteriorAbility.health.of(posterior_of(game.policy, run.state))
-        state = game.final_state(run) if record else None
-        return Outcome(*logs, run.pulls, run.fault, state, health)
+        state = None if choices is None else game.final_state(run)
+        return Outcome(regret, choices, rewards, run.pulls, run.fault, state, health)
 
-    logs = _Logs(
-        jnp.zeros((len(checkpoints), size)),
-        jnp.zeros((horizon, *shapes.choice.shape, size), jnp.int32) if record else None,
-        jnp.zeros((horizon, *shapes.choice.shape, size)) if record else None,
-    )
-    track = tracker.start(size) if tracked else None
-    runs = start(numbers[0]) if alone else jax.vmap(start, out_axes=axes)(numbers)
-    loop = _Loop(runs, track, logs, jnp.int32(0))
-    _, loop = jax.lax.while_loop(lambda carry: carry[0] < end, play_stretch, (first, loop))
-    return jax.vmap(finish, (axes, -1))(loop.runs, loop.logs)
+    axes = batch.layout.axes(batch.runs)
+    return jax.vmap(of_run, (axes, -1, -1, -1))(batch.runs, *batch.logs[:3])
 
 
-def _note(log: Any, position: Array, values: Array) -> Any:
-    if log is None:
-        return None
-    row = jnp.broadcast_to(values, log.shape[1:])
-    return jax.lax.dynamic_update_index_in_dim(log, row, position, axis=0)
+def _tracker(game: Game, runs: Run, layout: Layout) -> Tracker:
+    axes = layout.axes(runs)
+    return Tracker(game.policy, len(layout.one_run(runs).pulls), (axes.state, axes.head_start))
 
 
 def _runs_last(values: Array, axis: int | None) -> Array:

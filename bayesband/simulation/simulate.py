@@ -16,7 +16,7 @@ from bayesband.protocols import Environment, Policy, require_environment, requir
 from bayesband.selection import TopK
 from bayesband.simulation.chunks import play_in_chunks
 from bayesband.simulation.delays import Schedule
-from bayesband.simulation.devices import as_mesh, on_cpu, sharded
+from bayesband.simulation.devices import as_mesh, first_device, on_cpu, sharded
 from bayesband.simulation.game import Game
 from bayesband.simulation.plan import checked_footprint
 from bayesband.simulation.result import Result
@@ -75,18 +75,18 @@ def simulate(
         as_size("delay", delay, least=0),
     )
     num_runs, record, mesh = as_size("num_runs", num_runs), bool(record), as_mesh(devices)
-    rounds = _checkpoint_rounds(checkpoints, schedule.horizon)
+    rounds: Any = _checkpoint_rounds(checkpoints, schedule.horizon)
     is_top_one = isinstance(select, TopK) and select.k == 1
     game = _game(prepared(policy, schedule.horizon), env, schedule, None if is_top_one else select)
 
-    # Under jit even work on constants is traced, which splitting the key reveals.
-    if is_traced(jax.random.split(key), game):
+    # Under jit even work on constants is traced.
+    if traced := is_traced(key, game, jax.device_put(rounds)):
         run = jax.eval_shape(game.start, key)
         checked_footprint(run, num_runs, len(rounds), schedule.horizon * record)
         numbers = jnp.arange(num_runs + -num_runs % (1 if mesh is None else mesh.size))
 
         def play(share: jax.Array) -> Outcome:
-            return play_runs(key, share, game, rounds, record, on_cpu(mesh))
+            return play_runs(key, share, game, jnp.asarray(rounds), record, on_cpu(mesh))
 
         outcome = jax.tree.map(lambda x: x[:num_runs], sharded(mesh, play, numbers))
     else:
@@ -97,9 +97,10 @@ def simulate(
     regret, valid = outcome.regret, ~outcome.fault.happened
     logs = outcome.choices, outcome.rewards
     choices, rewards = jax.tree.map(lambda x: x[..., None], logs) if is_top_one else logs
-    return Result(
+    result = Result(
         rounds, regret, regret[:, -1], outcome.pulls, valid, choices, rewards, *outcome[-2:]
     )
+    return jax.device_put(result, None if traced or mesh is None else first_device(mesh))
 
 
 def compare(
@@ -125,15 +126,15 @@ def _game(policy: Policy, env: Environment, schedule: Schedule, select: Any) -> 
     return Game(policy, for_slates() if for_slates else env, schedule, as_pytree_function(select))
 
 
-def _checkpoint_rounds(checkpoints: Any, horizon: int) -> jax.Array:
+def _checkpoint_rounds(checkpoints: Any, horizon: int) -> np.ndarray:
     if np.ndim(checkpoints):
         rounds = as_numbers("checkpoints", checkpoints).ravel()
         Domain(f"a round from 1 to {horizon:,}", 1, horizon, whole=True).require(
             "checkpoints", rounds
         )
-        return jnp.asarray(np.union1d(rounds, horizon).astype(np.int32))
+        return np.union1d(rounds, horizon).astype(np.int32)
     checkpoints = as_size("checkpoints", checkpoints)
     number = min(checkpoints, horizon)
     if number > MAX_CHECKPOINTS:
         raise ValueError(f"checkpoints is {checkpoints:,}. Ask for {MAX_CHECKPOINTS:,} or fewer.")
-    return jnp.asarray(np.arange(1, number + 1) * horizon // number, dtype=jnp.int32)
+    return (np.arange(1, number + 1) * horizon // number).astype(np.int32)

@@ -1,18 +1,14 @@
 """What can be shown of the GPU's path without a GPU."""
 
 import re
+import warnings
 from types import SimpleNamespace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import bayesband as bb
-from bayesband.simulation import chunks, plan
-from bayesband.simulation.delays import Schedule
-from bayesband.simulation.game import Game
-from bayesband.simulation.runs import play_runs
+from bayesband.simulation import chunks, plan, programs
 from models.gaussian_linear import model as with_a_matrix_product
 from tests.support import KEY, slow_unless
 
@@ -29,18 +25,34 @@ GAMES = {
     "Gibbs": (bb.BayesUCB(bb.Gibbs(bb.SpikeSlabLinear())), LINEAR),
     "NUTS": (bb.BayesUCB(bb.NUTS(with_a_matrix_product)), LINEAR),
     "SMC": (bb.BayesUCB(bb.SMC(with_a_matrix_product)), LINEAR),
+    "slates": (bb.Thompson(bb.BetaBernoulli()), BERNOULLI),
+    "restarting": (bb.Restarting(bb.KLUCB()), BERNOULLI),
     "Laplace": (bb.Thompson(bb.Laplace(with_a_matrix_product)), LINEAR),
 }
 
 
-def player(name, on_cpu):
-    game, checkpoints = Game(*GAMES[name], Schedule(100, 1, 0)), jnp.array([100])
-    return jax.jit(lambda key: play_runs(key, jnp.arange(200), game, checkpoints, False, on_cpu))
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Eager calls take an accelerator's path. Gives the traces of the programs that they run."""
+    card, traces = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 12 * 2**30}), []
+    for module in chunks, plan, programs:
+        monkeypatch.setattr(module, "on_cpu", lambda mesh: False)
+    monkeypatch.setattr(plan, "first_device", lambda mesh: card)
+    compiled = programs._compiled
+    monkeypatch.setattr(programs, "_compiled", lambda t, *a: traces.append(t) or compiled(t, *a))
+    return traces
 
 
 @pytest.mark.parametrize("name", slow_unless(GAMES, ["Thompson", "linear"]))
-def test_games_lower_to_cuda_in_full_precision_and_without_cpu_workarounds(name):
-    code = player(name, on_cpu=False).trace(KEY).lower(lowering_platforms=("cuda",)).as_text()
+def test_games_lower_to_cuda_in_full_precision_and_without_cpu_workarounds(name, as_on_a_gpu):
+    policy, env = GAMES[name]
+    select = bb.TopK(2) if name == "slates" else None
+    with warnings.catch_warnings(action="ignore"):  # So short a game may be too little for NUTS.
+        result = bb.simulate(KEY, policy, env, horizon=5, num_runs=3, select=select)
+    assert result.valid.all()
+    assert len(as_on_a_gpu) == 3
+    code = "".join(t.lower(lowering_platforms=("cuda",)).as_text() for t in as_on_a_gpu)
+    assert "callback" not in code  # which would need a CPU backend
     assert "optimization_barrier" not in code
     assert "lapack" not in code
     products = re.findall(r"stablehlo\.dot_general.*", code)
@@ -48,21 +60,14 @@ def test_games_lower_to_cuda_in_full_precision_and_without_cpu_workarounds(name)
     assert all("HIGHEST, HIGHEST" in product for product in products)
 
 
-def test_the_gpus_plain_path_and_the_cpus_tracked_one_play_alike():
-    plain, tracked = (player("Bayes-UCB", on_cpu)(KEY).pulls for on_cpu in (False, True))
+def test_the_gpus_plain_path_and_the_cpus_tracked_one_play_alike(request):
+    tracked = bb.simulate(KEY, *GAMES["Bayes-UCB"], horizon=100, num_runs=200).pulls
+    request.getfixturevalue("as_on_a_gpu")
+    plain = bb.simulate(KEY, *GAMES["Bayes-UCB"], horizon=100, num_runs=200).pulls
     # A run parts ways only where two scores lie within the tracker's error.
     assert (plain == tracked).all(axis=1).mean() > 0.9
 
 
-def test_a_chunk_fits_a_small_gpu(monkeypatch):
-    card = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 12 * 2**30})
-    monkeypatch.setattr(plan, "on_cpu", lambda mesh: False)
-    monkeypatch.setattr(plan, "first_device", lambda mesh: card)
-    size, _ = plan.plan_for(plan.Footprint(1000, 1000, scratch=100_000), 10**6, None)
+def test_a_chunk_fits_a_small_gpu(as_on_a_gpu):
+    size, _ = plan.plan_for(plan.Footprint(1000, 1000, scratch=100_000), 10**6, 100, None)
     assert 2**30 < size * 102_000 < 4 * 2**30
-
-
-def test_without_a_cpu_backend_a_game_plays_without_callbacks(monkeypatch):
-    monkeypatch.setattr(chunks, "can_call_back", lambda: False)
-    monkeypatch.setattr(chunks, "report_round", pytest.fail)
-    assert bb.simulate(0, bb.UCB1(), BERNOULLI, horizon=17).pulls.sum() == 17

@@ -10,7 +10,8 @@ import pytest
 from jax.experimental import io_callback
 
 import bayesband as bb
-from bayesband.simulation import chunks, plan
+from bayesband.simulation import plan
+from bayesband.simulation.gathering import Gathered
 from tests.support import assert_mean, compilations
 
 ENV = bb.envs.Bernoulli([0.1, 0.5, 0.4])
@@ -138,8 +139,8 @@ def test_chunks_shrink_for_a_policy_that_needs_much_memory_within_a_round(monkey
         def scores(self, key, state, arms):
             return jnp.sort(jax.random.normal(key, (1000,)))[:3]
 
-    sizes, add = [], chunks._Results.add
-    monkeypatch.setattr(chunks._Results, "add", lambda *a: sizes.append(len(a[2].pulls)) or add(*a))
+    sizes, add = [], Gathered.add
+    monkeypatch.setattr(Gathered, "add", lambda *a: sizes.append(len(a[2].pulls)) or add(*a))
     monkeypatch.setattr(plan, "_CPU_SMALL_STATE", plan._CPU._replace(scratch_bytes=40_000))
     assert play(policy=Hungry(0), horizon=2, num_runs=100).pulls.sum() == 200
     assert max(sizes) <= 10
