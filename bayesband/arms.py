@@ -16,6 +16,8 @@ from bayesband.numerics.ridge import Ridge
 
 State = TypeVar("State")
 
+_MOST_CONSTANT_ARMS = 4096
+
 
 class MissingFeatures(ValueError):
     """Rows without features were given to something that needs them."""
@@ -59,7 +61,11 @@ class Arms(Frozen):
     @classmethod
     def independent(cls, k: int) -> "Arms":
         """`k` arms without features."""
-        return cls(jnp.arange(as_size("The number of arms", k)), k)
+        if as_size("The number of arms", k) > _MOST_CONSTANT_ARMS:
+            return cls(jnp.arange(k), k)
+        # Known even in traced code, the index spares `per_row` a gather.
+        with jax.ensure_compile_time_eval():
+            return cls(jnp.asarray(np.arange(k)), k)
 
     @classmethod
     def from_features(cls, features: Any) -> "Arms":
@@ -94,7 +100,9 @@ def require_same_arms(arms: Arms, num_arms: int) -> None:
 def per_row(values: Array, arms: Arms) -> Array:
     """Spread one value for each arm over the rows of `arms`."""
     require_same_arms(arms, len(values))
-    return values[arms.index]
+    known = is_traced(values) and not is_traced(arms.index)
+    in_order = known and np.array_equal(arms.index, np.arange(len(values)))
+    return values if in_order else values[arms.index]
 
 
 def take_arms(tree: State, arms: Arms) -> State:

@@ -1,27 +1,6 @@
 """Environments: the arms on offer in each round, and what they pay."""
 
-from bayesband.envs.adversarial import Adversarial
-from bayesband.envs.cascade import Cascade
-from bayesband.envs.classification import Classification
-from bayesband.envs.contextual import Contextual
-from bayesband.envs.drifting import Drifting
-from bayesband.envs.from_model import FromModel
-from bayesband.envs.independent import Bernoulli, Gaussian, Independent
-from bayesband.envs.linear import Linear
-from bayesband.envs.piecewise import Piecewise
-from bayesband.envs.worst_case_table import table_against
+import lazy_loader
 
-__all__ = [
-    "Adversarial",
-    "Bernoulli",
-    "Cascade",
-    "Classification",
-    "Contextual",
-    "Drifting",
-    "FromModel",
-    "Gaussian",
-    "Independent",
-    "Linear",
-    "Piecewise",
-    "table_against",
-]
+# The exports are listed in `__init__.pyi`. Only some of them need NumPyro.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from numpyro import distributions as dist
 
 from bayesband.arms import Arms, per_arm
 from bayesband.checks import FINITE, NON_NEGATIVE, Domain, warn_if_blurred, warn_if_too_fine
@@ -34,7 +33,9 @@ class Bernoulli(SharingLuck, Stateless):
     means: Setting = setting(RATE, ndim=(1,))
 
     @property
-    def distribution(self) -> dist.Distribution:
+    def distribution(self) -> Any:
+        from numpyro import distributions as dist
+
         return dist.Bernoulli(self.means)
 
     def _round(self, key: Array, t: Array) -> Round:
@@ -56,7 +57,9 @@ class Gaussian(SharingLuck, Stateless):
             warn_if_too_fine(self._name("means"), self.means, self.scales)
 
     @property
-    def distribution(self) -> dist.Distribution:
+    def distribution(self) -> Any:
+        from numpyro import distributions as dist
+
         # NumPyro would refuse a scale of 0, which here is an arm without noise.
         return dist.Normal(self.means, self.scales, validate_args=False)
 
@@ -78,6 +81,8 @@ class Independent(Stateless):
     distribution: Any
 
     def __post_init__(self) -> None:
+        from numpyro import distributions as dist
+
         name, arms = self._name("distribution"), self.distribution
         if not isinstance(arms, dist.Distribution):
             raise ValueError(f"{name} is {arms!r}, but must be a NumPyro distribution.")

@@ -8,7 +8,6 @@ from bayesband.arms import Arms
 from bayesband.checks import as_size
 from bayesband.frozen import Frozen, derived
 from bayesband.inference.reading.hyper_parameters import as_model
-from bayesband.inference.reading.read import read_model
 from bayesband.packing import nodes
 from bayesband.row_buffer import RowBuffer
 
@@ -28,6 +27,8 @@ class Engine(Frozen):
 
     def for_arms(self, arms: Arms) -> Self:
         """With its model read. A model that this engine cannot take is refused."""
+        from bayesband.inference.reading.read import read_model  # It imports NumPyro.
+
         if self.structure is not None and self.structure.is_for(arms):
             return self
         engine = self._replace(structure=read_model(self.model, arms))

@@ -4,9 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro
 from jax import Array
-from numpyro import distributions as dist
 
 from bayesband.arms import Arms
 from bayesband.checks import POSITIVE, Domain, Key, as_key
@@ -51,6 +49,9 @@ class BetaBernoulli(IndependentModel):
     binarize: bool = static(default=False)
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
+        import numpyro
+        from numpyro import distributions as dist
+
         with numpyro.plate("arm", arms.num_arms):
             mu = numpyro.sample("mu", dist.Beta(*self._settings_per_arm(arms)))
         with numpyro.plate("row", len(arms.index)):

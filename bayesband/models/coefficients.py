@@ -5,9 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax import Array
-from numpyro import distributions as dist
 
 from bayesband.arms import Arms, features_of
 from bayesband.numerics.arrays import as_float, row_dot
@@ -22,6 +20,9 @@ class Coefficients:
 
     def _predictions(self: Any, arms: Arms) -> Array:
         """Samples the site `theta`."""
+        import numpyro
+        from numpyro import distributions as dist
+
         scale = self._theta_scale(arms)
         axes = numpyro.plate("arm", arms.num_arms, dim=-2) if self.per_arm else nullcontext()
         with axes, numpyro.plate("feature", scale.shape[-1], dim=-1):

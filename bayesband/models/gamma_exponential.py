@@ -1,9 +1,7 @@
 """Positive amounts such as durations, with a gamma prior on each arm's rate."""
 
 import jax.numpy as jnp
-import numpyro
 from jax import Array
-from numpyro import distributions as dist
 
 from bayesband.arms import Arms
 from bayesband.checks import POSITIVE, Domain
@@ -31,6 +29,9 @@ class GammaExponential(IndependentModel):
     rate: Setting = setting(POSITIVE, default=1.0, ndim=(0, 1))
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
+        import numpyro
+        from numpyro import distributions as dist
+
         with numpyro.plate("arm", arms.num_arms):
             mu = numpyro.sample("mu", dist.InverseGamma(*self._settings_per_arm(arms)))
         with numpyro.plate("row", len(arms.index)):

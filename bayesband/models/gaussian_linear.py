@@ -5,9 +5,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax import Array
-from numpyro import distributions as dist
 
 from bayesband.arms import Arms, carried_over, regression_rows
 from bayesband.checks import OPEN_PROBABILITY, POSITIVE, Key, as_key, as_size
@@ -45,6 +43,9 @@ class GaussianLinear(Coefficients, Frozen):
     per_arm: bool = static(default=False)
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
+        import numpyro
+        from numpyro import distributions as dist
+
         means = self._predictions(arms)
         with numpyro.plate("row", len(arms.index)):
             numpyro.sample("reward", dist.Normal(means, self.noise_scale), obs=reward)

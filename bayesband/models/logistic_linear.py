@@ -2,9 +2,7 @@
 
 from typing import Any, ClassVar
 
-import numpyro
 from jax import Array
-from numpyro import distributions as dist
 
 from bayesband.arms import Arms
 from bayesband.checks import POSITIVE, Domain, Key
@@ -37,6 +35,9 @@ class LogisticLinear(Coefficients, Frozen):
     )
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
+        import numpyro
+        from numpyro import distributions as dist
+
         logits = self._predictions(arms)
         with numpyro.plate("row", len(arms.index)):
             numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-import numpyro
 from jax import Array
-from numpyro import distributions as dist
-from numpyro.distributions import constraints
 
 from bayesband.arms import Arms
 from bayesband.checks import FINITE, POSITIVE
@@ -63,6 +60,9 @@ class NormalGamma(IndependentModel):
         return ReferenceNormalGamma()
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
+        import numpyro
+        from numpyro import distributions as dist
+
         with numpyro.plate("arm", arms.num_arms):
             mu, tau = self._sample_prior(arms)
         with numpyro.plate("row", len(arms.index)):
@@ -70,6 +70,9 @@ class NormalGamma(IndependentModel):
             numpyro.sample("reward", likelihood, obs=reward)
 
     def _sample_prior(self, arms: Arms) -> tuple[Array, Array]:
+        import numpyro
+        from numpyro import distributions as dist
+
         prior_mean, prior_count, shape, rate = self._settings_per_arm(arms)
         tau = numpyro.sample("tau", dist.Gamma(shape, rate))
         return numpyro.sample("mu", dist.Normal(prior_mean, (prior_count * tau) ** -0.5)), tau
@@ -124,8 +127,12 @@ class ReferenceNormalGamma(NormalGamma):
         return (moments.size >= 2) & (jnp.sqrt(moments.variance) <= rounding)
 
     def _sample_prior(self, arms: Arms) -> tuple[Array, Array]:
-        tau = numpyro.sample("tau", _ScaleInvariant(constraints.positive, (), ()))
-        return numpyro.sample("mu", dist.ImproperUniform(constraints.real, (), ())), tau
+        import numpyro
+
+        from bayesband.models.improper_priors import FLAT, SCALE_INVARIANT
+
+        tau = numpyro.sample("tau", SCALE_INVARIANT)
+        return numpyro.sample("mu", FLAT), tau
 
 
 def warn_about_collapsed(names: Sequence[Any]) -> None:
@@ -138,10 +145,3 @@ def warn_about_collapsed(names: Sequence[Any]) -> None:
             "NormalGamma(prior_mean, prior_count, shape, rate), or BetaBernoulli for 0 and 1.",
             stacklevel=3,
         )
-
-
-class _ScaleInvariant(dist.ImproperUniform):
-    """The improper density 1/x."""
-
-    def log_prob(self, value: Array) -> Array:
-        return -jnp.log(value)

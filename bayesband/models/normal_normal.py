@@ -1,9 +1,7 @@
 """Normal rewards of known noise, with a normal prior on each arm's mean."""
 
 import jax.numpy as jnp
-import numpyro
 from jax import Array
-from numpyro import distributions as dist
 
 from bayesband.arms import Arms
 from bayesband.checks import FINITE, POSITIVE
@@ -30,6 +28,9 @@ class NormalNormal(IndependentModel):
     prior_scale: Setting = setting(POSITIVE, default=1.0, ndim=(0, 1))
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
+        import numpyro
+        from numpyro import distributions as dist
+
         noise_scale, prior_mean, prior_scale = self._settings_per_arm(arms)
         with numpyro.plate("arm", arms.num_arms):
             mu = numpyro.sample("mu", dist.Normal(prior_mean, prior_scale))

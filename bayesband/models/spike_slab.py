@@ -5,9 +5,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax import Array
-from numpyro import distributions as dist
 
 from bayesband.arms import Arms, features_of
 from bayesband.checks import POSITIVE, PROBABILITY, Key
@@ -49,6 +47,9 @@ class SpikeSlabLinear(Frozen):
     allows_spare_arms: ClassVar[bool] = True
 
     def __call__(self, arms: Arms, reward: Array | None = None) -> None:
+        import numpyro
+        from numpyro import distributions as dist
+
         features = features_of(arms, self)
         slab_scale, inclusion = self._per_feature(features.shape[1])
         with numpyro.plate("feature", features.shape[1]):

@@ -1,5 +1,6 @@
 """Small array tools shared by the numerical code."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -33,6 +34,11 @@ def row_dot(rows: Array, coefficients: Array) -> Array:
 def product(left: Array, right: Array) -> Array:
     """`left @ right`, in full precision on a GPU too."""
     return jnp.matmul(left, right, precision="highest")
+
+
+def horner(coefficients: list[float], x: Array) -> Any:
+    """A polynomial, with its highest power first."""
+    return functools.reduce(lambda total, term: total * x + term, coefficients)
 
 
 def only_if(wanted: Array, step: Callable[[State], State], state: State) -> State:

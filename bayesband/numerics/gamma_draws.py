@@ -16,11 +16,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy import special
 
+from bayesband.numerics.arrays import horner
 from bayesband.numerics.divergence import from_shift
-from bayesband.numerics.layout import batch_last
+from bayesband.numerics.layout import any_of, batch_last
 from bayesband.numerics.noise import Noise
 
 _TERMS = 12
@@ -43,7 +44,7 @@ def gamma_shifts(noise: Noise, shape: Array) -> Array:
 def shift_at_score(shape: Array, z: Array) -> Array:
     """The shift that is exceeded as often as a standard normal exceeds z, for shapes from 1."""
     c, z = jax.lax.rsqrt(shape), jnp.clip(z, -_REACH, _REACH)
-    polynomials = [_horner(row, c * z / _REACH) for row in _coefficients().tolist()]
+    polynomials = [horner(row, c * z / _REACH) for row in _coefficients().tolist()]
     return c * sum(x * y for x, y in zip(_leading_factors(c, z), polynomials, strict=True))
 
 
@@ -55,11 +56,7 @@ def _shifts(noise: Noise, shape: Array, stream: int) -> Array:
         drop = jnp.log(1 + 1 / shape) + jnp.log(noise.uniform(stream + 1)) / shape
         return jnp.where(small, shift + drop, shift)
 
-    return jax.lax.cond(small.any(), lowered, lambda shift: shift, shift)
-
-
-def _horner(coefficients: list[Any], x: Array) -> Array:
-    return functools.reduce(lambda total, term: total * x + term, coefficients)
+    return jax.lax.cond(any_of(small), lowered, lambda shift: shift, shift)
 
 
 def _leading_factors(c: Any, z: Any) -> list[Any]:
@@ -71,7 +68,7 @@ def _coefficients() -> np.ndarray:
     """By least squares, with more weight where draws are common."""
     grid = np.meshgrid(np.linspace(1 / 32, 1, 32), np.linspace(-_REACH, _REACH, 65))
     c, z = (axis.ravel() for axis in grid)
-    shifts = np.log(special.gammaincinv(c**-2, special.ndtr(z)) * c**2)
+    shifts = np.log(scipy.special.gammaincinv(c**-2, scipy.special.ndtr(z)) * c**2)
     powers, weight = np.vander(c * z / _REACH, _TERMS), np.exp(-(z**2) / 16)
     terms = np.hstack([(weight * factor)[:, None] * powers for factor in _leading_factors(c, z)])
     return np.linalg.lstsq(terms, weight * shifts / c)[0].reshape(-1, _TERMS)

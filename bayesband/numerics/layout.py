@@ -49,6 +49,11 @@ def flat_kernel(elementwise: Callable[..., Array]) -> Callable[..., Array]:
     return functools.wraps(elementwise)(batch_last(flattened))
 
 
+def any_of(flags: Array) -> Array:
+    """`flags.any()`, by columns first. XLA does not vectorise a reduction to one number."""
+    return flags.any() if flags.ndim < 2 else (flags.sum(axis=0, dtype="int32") > 0).any()
+
+
 def computed_apart(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, which on a CPU is computed once and stored.
 

@@ -14,7 +14,7 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from bayesband.numerics.divergence import shift_at, shifted
-from bayesband.numerics.layout import batch_last
+from bayesband.numerics.layout import any_of, batch_last
 
 # The fraction converges slowly only near the centre of large shapes, where the saddlepoint excels.
 _LARGE_SHAPE = 16.0
@@ -71,7 +71,7 @@ def _solve(a: Array, b: Array, z: Array, log_above: Array, log_below: Array) -> 
     start = _saddlepoint(p, q, n, z)
     start = jnp.where(needs_refining, jnp.clip(start, lowest, highest), start)
     return jax.lax.while_loop(
-        lambda carry: carry[1].any() & (carry[2] < _MAX_STEPS), refine, (start, needs_refining, 0)
+        lambda carry: any_of(carry[1]) & (carry[2] < _MAX_STEPS), refine, (start, needs_refining, 0)
     )[0]
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesband.numerics.arrays import fold_rows
-from bayesband.numerics.layout import batch_last
+from bayesband.numerics.layout import batch_last, computed_apart
 from bayesband.numerics.sums import CompensatedSum, fading
 from bayesband.saved_names import saved_as
 
@@ -127,7 +127,9 @@ class Moments(NamedTuple):
 
 @batch_last
 def _add_row(moments: Moments, groups: Array, group: Array, *row: Array) -> Moments:
-    return moments._merge(*(jnp.where(groups == group, x, 0) for x in row))
+    own = jax.tree.map(lambda x: jnp.take_along_axis(x, group, 0, mode="clip"), moments)
+    merged = computed_apart(Moments._merge, own, *row)
+    return jax.tree.map(lambda new, old: jnp.where(groups == group, new, old), merged, moments)
 
 
 def _ratio(amount: Array, size: Array) -> Array:

@@ -4,18 +4,24 @@ On a CPU, `jax.random` runs its cipher as a loop of about a hundred small kernel
 longer than the rest of a round. This is the same cipher, unrolled.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
+from numpy.polynomial import chebyshev
 
+from bayesband.numerics.arrays import horner
 from bayesband.numerics.layout import batch_last, computed_apart
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _KEY_PARITY = np.uint32(0x1BD11BDA)
+# The normal quantile's polynomial spans √2 to √18, beyond which float32 has no uniform.
+_MIDDLE, _HALF_WIDTH, _DEGREE = math.sqrt(8), math.sqrt(2), 12
 
 
 class Noise(NamedTuple):
@@ -41,12 +47,13 @@ class Noise(NamedTuple):
         return (whole.astype(float) + 0.5) * kind.eps
 
     def normal(self, stream: int = 0) -> Array:
-        return math.sqrt(2) * jax.lax.erf_inv(2 * self.uniform(stream) - 1)
+        if jax.enable_x64.value:
+            return math.sqrt(2) * jax.lax.erf_inv(2 * self.uniform(stream) - 1)
+        return _normals(self.bits(stream))
 
     def rough_normal(self) -> Array:
         """To float32's digits even under x64, where that is several times quicker."""
-        whole = (self.bits().astype("uint32") >> 9).astype("float32")
-        return math.sqrt(2) * jax.lax.erf_inv((whole + 0.5) * 2.0**-22 - 1)
+        return _normals(self.bits().astype("uint32"))
 
 
 def stream_words(key: Array, number: Array | int, shape: tuple[int, ...]) -> Array:
@@ -60,6 +67,33 @@ def stream_words(key: Array, number: Array | int, shape: tuple[int, ...]) -> Arr
 @batch_last
 def _bits(noise: Noise, stream: Array) -> Array:
     return computed_apart(_threefry, *noise, stream)
+
+
+@jax.jit
+@batch_last
+def _normals(bits: Array) -> Array:
+    # Each piece is a long chain of steps, and a CPU overlaps only so many.
+    return computed_apart(_normal_quantile, bits)
+
+
+def _normal_quantile(bits: Array) -> Array:
+    """√2·erf⁻¹(x) to six digits, as x times a polynomial in √(2 − log(1 − x²)).
+
+    It takes a third of the time of `erf_inv`, which has two branches and a `log1p`.
+    """
+    x = ((bits >> 9).astype("int32").astype("float32") + 0.5) * 2.0**-22 - 1
+    y = (jnp.sqrt(2 - jnp.log((1 - x) * (1 + x))) - _MIDDLE) * (1 / _HALF_WIDTH)
+    terms = _normal_terms()
+    return x * (horner(terms[::2], y * y) + y * horner(terms[1::2], y * y))
+
+
+@functools.cache
+def _normal_terms() -> list[float]:
+    def ratio(y: np.ndarray) -> np.ndarray:
+        x = np.sqrt(-np.expm1(2 - (_MIDDLE + _HALF_WIDTH * y) ** 2))
+        return math.sqrt(2) * scipy.special.erfinv(x) / x
+
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(ratio, _DEGREE))[::-1].tolist()
 
 
 @jax.jit

@@ -19,6 +19,7 @@ from bayesband.simulation.plan import Plan
 
 # Where every core has a chunk of its own, a kernel that is split among cores only waits for them.
 _ONE_THREAD_A_KERNEL = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_WIDEST_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
 # Reading compiled code takes longer than a short game.
 _facts: weakref.WeakKeyDictionary[Any, tuple[int, bool]] = weakref.WeakKeyDictionary()
@@ -41,14 +42,14 @@ def compile_programs(
     plan: Plan,
     mesh: Mesh | None,
 ) -> Programs:
-    options: Any = _ONE_THREAD_A_KERNEL if on_cpu(mesh) and plan.size <= 4096 else None
+    options = _WIDEST_VECTORS | (_ONE_THREAD_A_KERNEL if plan.size <= 4096 else {})
     number, endless = np.int32(0), packed.endless()
     ending = packed if record else endless
     start = key, packed, np.int32(num_runs)
     fixed = plan.size, len(checkpoints), record, mesh, on_cpu(mesh)
     begin = _compiled(_begin.trace(*start, number, *fixed))
     traced = _play_on.trace(begin.out_info, endless, checkpoints, number, mesh)
-    play_on = _compiled(traced, options)
+    play_on = _compiled(traced, options if on_cpu(mesh) else None)
     end = _compiled(_end.trace(begin.out_info, ending, mesh))
     if traced.jaxpr not in _facts:
         runs_on_a_device = plan.size // (1 if mesh is None else mesh.size)

@@ -1,0 +1,12 @@
+from .adversarial import Adversarial as Adversarial
+from .cascade import Cascade as Cascade
+from .classification import Classification as Classification
+from .contextual import Contextual as Contextual
+from .drifting import Drifting as Drifting
+from .from_model import FromModel as FromModel
+from .independent import Bernoulli as Bernoulli
+from .independent import Gaussian as Gaussian
+from .independent import Independent as Independent
+from .linear import Linear as Linear
+from .piecewise import Piecewise as Piecewise
+from .worst_case_table import table_against as table_against
