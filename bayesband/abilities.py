@@ -153,7 +153,8 @@ class PolicyAbility:
     def smoothness(self, state: State) -> Array | float | None:
         """1 if scores bend no more than log t or t² do, and less in proportion if they bend more.
 
-        None declines, and `simulate` then calls `scores`.
+        Infinity says that they do not change with t. None declines, and `simulate` then calls
+        `scores`.
         """
 
 

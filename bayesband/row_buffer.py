@@ -8,10 +8,13 @@ from jax import Array
 
 from bayesband.arms import Arms
 from bayesband.checks import as_size, is_traced
-from bayesband.numerics.arrays import as_float
+from bayesband.numerics.arrays import as_float, fold_rows
 from bayesband.numerics.sums import fading
 from bayesband.observations import Observations
 from bayesband.saved_names import saved_as
+
+# A larger row would round what is added to it.
+_MOST_POOLED = 2**16
 
 
 class Rows(NamedTuple):
@@ -69,6 +72,15 @@ class RowBuffer(NamedTuple):
         length = self.length + _kept(new).sum()
         return (self if is_traced(length) else self._with_room(int(length)))._placed(new)
 
+    def pooled(self, new: Rows, head: int) -> "RowBuffer":
+        """As `append`, but a row is merged into one of the first `head` that it repeats."""
+        length = self.length + _kept(new).sum()
+        roomy = self if is_traced(length) else self._with_room(int(length))
+        return roomy._merged(new, min(head, len(roomy.size)))
+
+    def first(self, length: int) -> Rows:
+        return jax.tree.map(lambda column: column[:length], self.rows)
+
     def without(self, gone: Rows) -> "RowBuffer":
         """Without the one row of `gone`, which must be concrete."""
         same = (self.arm == gone.arm) & (self.size == 1) & (self.mean == gone.mean)
@@ -92,6 +104,22 @@ class RowBuffer(NamedTuple):
         rows = jax.tree.map(lambda old, x: old.at[places].set(x, mode="drop"), self.rows, new)
         return RowBuffer._make([*rows, self.length + kept.sum()])
 
+    @jax.jit(static_argnames="head")
+    def _merged(self, new: Rows, head: int) -> "RowBuffer":
+        def merge(buffer: RowBuffer, row: Rows) -> RowBuffer:
+            first = buffer.first(head)
+            is_open = (first.arm == row.arm) & (first.size > 0) & (first.size < _MOST_POOLED)
+            place = is_open.argmax()
+            old = jax.tree.map(lambda column: column[place], first)
+            repeats = is_open[place] & jnp.all(old.features == row.features)
+            row = _sum_of(row, old, repeats)
+            place = jnp.where(repeats, place, buffer.length)
+            place = jnp.where(kept := _kept(row), place, len(buffer.size))
+            rows = jax.tree.map(lambda x, y: x.at[place].set(y, mode="drop"), buffer.rows, row)
+            return RowBuffer._make([*rows, buffer.length + (kept & ~repeats)])
+
+        return fold_rows(merge, self, new)
+
     def _with_room(self, length: int) -> "RowBuffer":
         if length <= len(self.size):
             return self
@@ -108,3 +136,13 @@ class RowBuffer(NamedTuple):
 
 def _kept(new: Rows) -> Array:
     return (new.size > 0) | jnp.isnan(new.mean)
+
+
+def _sum_of(row: Rows, other: Rows, wanted: Array) -> Rows:
+    size, total = row.size + other.size, other.size * other.mean
+    # A whole total is restored exactly, so that the order of the rewards does not matter.
+    is_whole = jnp.abs(total - jnp.round(total)) <= 2 * jnp.finfo(total.dtype).eps * jnp.abs(total)
+    total = jnp.where(is_whole, jnp.round(total), total) + row.size * row.mean
+    between = row.size * other.size / size * (row.mean - other.mean) ** 2
+    both = row._replace(size=size, mean=total / size, squares=row.squares + other.squares + between)
+    return jax.tree.map(lambda x, y: jnp.where(wanted, x, y), both, row)

@@ -18,6 +18,7 @@ from bayesband.envs.rounds import (
 from bayesband.frozen import Setting, setting, static
 from bayesband.numerics.arrays import as_float, row_dot
 from bayesband.numerics.glm import INVERSE_LINKS
+from bayesband.numerics.poisson_draws import poisson_draws
 from bayesband.protocols import Round
 
 
@@ -66,7 +67,7 @@ class Contextual(SharingLuck, Stateless):
         elif self.family == "bernoulli":
             rewards = jax.random.uniform(reward_key, self._luck_shape(means)) < means
         else:
-            rewards = jax.random.poisson(reward_key, means)
+            rewards = poisson_draws(reward_key, means)
         return stochastic_round(Arms.from_features(rows), means, rewards)
 
     def _rows(self, key: Array) -> Array:

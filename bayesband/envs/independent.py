@@ -11,6 +11,7 @@ from bayesband.envs.rounds import SharingLuck, Stateless, stochastic_round
 from bayesband.frozen import Setting, setting
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.noise import Noise
+from bayesband.numerics.poisson_draws import poisson_draws
 from bayesband.protocols import Round
 
 RATE = Domain(
@@ -104,5 +105,9 @@ class Independent(Stateless):
         return jnp.broadcast_to(as_float(self.distribution.mean), self.distribution.batch_shape)
 
     def _round(self, key: Array, t: Array) -> Round:
-        means = self.means
-        return stochastic_round(Arms.independent(len(means)), means, self.distribution.sample(key))
+        from numpyro import distributions as dist
+
+        means, arms = self.means, self.distribution
+        # NumPyro draws these by rejection, which waits for a batch's slowest lane.
+        rewards = poisson_draws(key, means) if type(arms) is dist.Poisson else arms.sample(key)
+        return stochastic_round(Arms.independent(len(means)), means, rewards)

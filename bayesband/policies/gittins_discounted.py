@@ -6,13 +6,15 @@ s − y − λk. Well below 0 it is given up, and well above 0 it never will be,
 needs only a window of s that follows y + λk.
 """
 
+import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesband.arms import Arms, per_row
+from bayesband.arms import Arms, per_row, require_same_arms
 from bayesband.checks import Domain, Key
 from bayesband.frozen import Setting, setting
 from bayesband.numerics.arrays import as_float
@@ -27,7 +29,8 @@ _DISCOUNT = Domain(
     remedy="The work grows as 1/(1 − discount). Use BayesUCB to look further ahead.",
 )
 # An arm is given up at a surplus above −1/√(8·(1 − discount)), which is −11.2 at the limit.
-_CELLS_BELOW, _CELLS = 12, 32
+_WIDE_WINDOW = range(-12, 20)
+_NARROW_WINDOW, _NARROW_UP_TO = range(5), 0.9
 # A pass looks this many times 1/(1 − discount) pulls ahead, and a few more.
 _LOOK_AHEAD, _EXTRA_PULLS = 2.5, 15
 # Relative to y. The worth has kinks, so Newton's error can be a few hundredths of its last step.
@@ -60,19 +63,42 @@ class Gittins(Planner):
 
     def scores(self, key: Key, state: BayesianState, arms: Arms) -> Array:
         posterior: Any = state.posterior
-        a, b = self.model._shapes(posterior.moments)
-        return per_row(discounted_index(a, b, as_float(self.discount)), arms)
+        if len(arms.index) < arms.num_arms:
+            require_same_arms(arms, len(posterior.moments.size))
+            return self._indices(posterior.among(arms))
+        return per_row(self._indices(posterior), arms)
+
+    def next_round(self, state: BayesianState) -> Array:
+        return state.posterior.num_observations + 1
+
+    def scores_in_round(self, state: BayesianState, arms: Arms, t: Array) -> Array:
+        return self.scores(0, state, arms)
+
+    def smoothness(self, state: BayesianState) -> float:
+        return math.inf
+
+    def _indices(self, posterior: Any) -> Array:
+        a, b = posterior.model._shapes(posterior.moments)
+        return discounted_index(a, b, as_float(self.discount))
 
 
 @jax.jit
 @flat_kernel
 def discounted_index(a: Array, b: Array, discount: Array) -> Array:
-    """The Gittins index of Beta(a, b), by Newton's method on the worth, which is convex in y."""
+    """The Gittins index of Beta(a, b)."""
+    narrow, wide = (functools.partial(_solve, x) for x in (_NARROW_WINDOW, _WIDE_WINDOW))
+    return jax.lax.cond(discount.max() <= _NARROW_UP_TO, narrow, wide, a, b, discount)
+
+
+def _solve(window: range, a: Array, b: Array, discount: Array) -> Array:
+    """Newton's method on the worth, which is convex in y."""
     n = a + b
 
     def refine(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         y, moving, steps = carry
-        worth, slope = jax.jvp(lambda y: _worth(a, n, discount, y), [y], [jnp.ones_like(y)])
+        worth, slope = jax.jvp(
+            functools.partial(_worth, window, a, n, discount), [y], [jnp.ones_like(y)]
+        )
         # A settled element stays put, so its value never depends on its neighbours.
         step = jnp.where(moving, -worth / slope, 0)
         return y + step, jnp.abs(step) > _LAST_STEP * y + 1e-7 * a, steps + 1
@@ -88,10 +114,10 @@ def discounted_index(a: Array, b: Array, discount: Array) -> Array:
     return (a + y) / n
 
 
-def _worth(a: Array, n: Array, discount: Array, y: Array) -> Array:
+def _worth(window: range, a: Array, n: Array, discount: Array, y: Array) -> Array:
     """n times the worth of one pull at the charge (a + y)/n, and then stopping at the best time."""
     charge = (a + y) / n
-    cells = as_float(jnp.arange(_CELLS) - _CELLS_BELOW)[:, None]
+    cells = as_float(jnp.arange(window.start, window.stop))[:, None]
 
     def centre(pulls: Array) -> Array:
         return jnp.floor(y + charge * pulls)
@@ -101,7 +127,7 @@ def _worth(a: Array, n: Array, discount: Array, y: Array) -> Array:
 
     def settled(pulls: Array) -> Array:
         """V if the arm must now be kept for ever or given up, with a cell more at each end."""
-        wider = as_float(jnp.arange(-1, _CELLS + 1) - _CELLS_BELOW)[:, None]
+        wider = as_float(jnp.arange(window.start - 1, window.stop + 1))[:, None]
         return jnp.maximum(margin(pulls, wider), 0) * (1 / (1 - discount))
 
     def playing(pulls: Array, later: Array) -> Array:

@@ -1,5 +1,6 @@
 """Optimism over a logistic or Poisson regression."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array
 from bayesband.arms import Arms, carried_over, regression_rows
 from bayesband.checks import NON_NEGATIVE, Domain, Key, require_option
 from bayesband.frozen import Frozen, Setting, setting, static
-from bayesband.numerics.arrays import row_dot
+from bayesband.numerics.arrays import only_if, row_dot
 from bayesband.numerics.glm import INVERSE_LINKS, fit_glm
 from bayesband.numerics.ridge import Ridge
 from bayesband.observations import read_factor, read_observations
@@ -18,6 +19,11 @@ from bayesband.policies.horizon import capacity_for
 from bayesband.policies.linear import PENALTY, empty_ridge
 from bayesband.row_buffer import RowBuffer, Rows
 from bayesband.saved_names import saved_as
+
+# For arms whose first row is full.
+_SPARE_ROWS = 16
+# A fit of the head alone is compiled only where it is this many times shorter.
+_LEAST_GAIN = 4
 
 
 @saved_as("theta", "design", "rows")
@@ -34,8 +40,9 @@ class GLMUCB(Frozen):
     and Szepesvári, "Parametric Bandits: The Generalized Linear Case" (2010). The penalty stands in
     for their projection, and keeps θ̂ finite on separable data.
 
-    The fit revisits every row, so a round costs time in proportion to the horizon. Eager updates
-    make room for more rows as needed; under `jit`, rows past the horizon make the scores NaN.
+    While each arm keeps its features its rows are pooled, and a round's time does not grow. With
+    contexts the fit revisits every row, so a round costs time in proportion to the horizon. Eager
+    updates make room for more rows as needed; under `jit`, rows past the horizon make scores NaN.
 
     Args:
         family: "bernoulli" (logistic link) or "poisson" (log link).
@@ -72,7 +79,7 @@ class GLMUCB(Frozen):
         arm, features = regression_rows(arms, self, state.design)
         linear = row_dot(features, state.theta[arm] if self.per_arm else state.theta)
         _, width = state.design.predict(arm, features)
-        t = state.rows.size.sum() + 1
+        t = _num_rewards(state) + 1
         return INVERSE_LINKS[self.family](linear) + self.alpha * jnp.sqrt(jnp.log(t)) * width
 
     def update(
@@ -88,24 +95,26 @@ class GLMUCB(Frozen):
     ) -> GLMState:
         new = read_observations(self, played, reward, count, variance)
         arm, features = regression_rows(played, self, state.design)
-        rows = state.rows.append(Rows.of(new, features))
-        theta = self._refit(state.theta, rows, arm[0] if len(arm) == 1 else None)
-        return GLMState(theta, state.design.add(arm, features, new.size, new.total), rows)
+        rows = state.rows.pooled(Rows.of(new, features), _head_of(state))
+        state = GLMState(state.theta, state.design.add(arm, features, new.size, new.total), rows)
+        return self._refitted(state, arm[0] if len(arm) == 1 else None)
 
     def forget(self, key: Key, state: GLMState, factor: Any) -> GLMState:
         factor = read_factor(factor)
-        rows = state.rows.faded(factor)
-        return GLMState(self._refit(state.theta, rows, None), state.design.faded(factor), rows)
+        faded = GLMState(state.theta, state.design.faded(factor), state.rows.faded(factor))
+        return self._refitted(faded, None)
 
     def with_arms(self, key: Key, state: GLMState, arms: Arms) -> GLMState:
         return carried_over(state, self.init(key, arms, horizon=1))
 
     @jax.jit
-    def _refit(self, theta: Array, rows: RowBuffer, only_arm: Array | None) -> Array:
-        columns, capacity = (
-            (jnp.asarray(rows.features), rows.size, rows.size * rows.mean),
-            len(rows.size),
-        )
+    def _refitted(self, state: GLMState, only_arm: Array | None) -> GLMState:
+        theta = _over_rows(state, lambda rows: self._fit(state.theta, rows, only_arm), state.theta)
+        return state._replace(theta=jnp.where(state.rows.overflowed, jnp.nan, theta))
+
+    def _fit(self, theta: Array, rows: Rows, only_arm: Array | None) -> Array:
+        columns = jnp.asarray(rows.features), rows.size, rows.size * rows.mean
+        capacity = len(rows.size)
 
         def fit_arm(arm: Array) -> Array:
             # Packing an arm's rows together makes equal arms round alike, and so tie.
@@ -114,9 +123,26 @@ class GLMUCB(Frozen):
             return fit_glm(self.family, features, size, total, self.ridge, theta[arm])
 
         if not self.per_arm:
-            fitted = fit_glm(self.family, *columns, self.ridge, theta)
-        elif only_arm is None:
-            fitted = jax.lax.map(fit_arm, jnp.arange(len(theta)))
-        else:
-            fitted = theta.at[only_arm].set(fit_arm(only_arm))
-        return jnp.where(rows.overflowed, jnp.nan, fitted)
+            return fit_glm(self.family, *columns, self.ridge, theta)
+        if only_arm is None:
+            return jax.lax.map(fit_arm, jnp.arange(len(theta)))
+        return theta.at[only_arm].set(fit_arm(only_arm))
+
+
+@jax.jit
+def _num_rewards(state: GLMState) -> Array:
+    return _over_rows(state, lambda rows: rows.size.sum(), jnp.zeros(()))
+
+
+def _head_of(state: GLMState) -> int:
+    """How many rows hold all that fixed arms can be told."""
+    return state.design.num_groups + _SPARE_ROWS
+
+
+def _over_rows(state: GLMState, function: Callable[[Rows], Array], like: Array) -> Array:
+    """`function` of the rows, without the empty ones past the head if it holds them all."""
+    buffer, head = state.rows, _head_of(state)
+    if len(buffer.size) <= _LEAST_GAIN * head:
+        return function(buffer.rows)
+    answer = only_if(buffer.length <= head, lambda _: function(buffer.first(head)), like)
+    return only_if(buffer.length > head, lambda _: function(buffer.rows), answer)

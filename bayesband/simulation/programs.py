@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -47,10 +48,15 @@ def compile_programs(
     ending = packed if record else endless
     start = key, packed, np.int32(num_runs)
     fixed = plan.size, len(checkpoints), record, mesh, on_cpu(mesh)
-    begin = _compiled(_begin.trace(*start, number, *fixed))
-    traced = _play_on.trace(begin.out_info, endless, checkpoints, number, mesh)
-    play_on = _compiled(traced, options if on_cpu(mesh) else None)
-    end = _compiled(_end.trace(begin.out_info, ending, mesh))
+    # Tracing holds Python's lock and compiling does not, so the short programs compile meanwhile.
+    with ThreadPoolExecutor(1) as pool:
+        opening = _begin.trace(*start, number, *fixed)
+        batch, lowered = opening.out_info, opening.lower()
+        begun = pool.submit(lowered.compile)
+        ended = pool.submit(_end.trace(batch, ending, mesh).lower().compile)
+        traced = _play_on.trace(batch, endless, checkpoints, number, mesh)
+        play_on = _compiled(traced, options if on_cpu(mesh) else None)
+    begin, end = begun.result(), ended.result()
     if traced.jaxpr not in _facts:
         runs_on_a_device = plan.size // (1 if mesh is None else mesh.size)
         scratch = play_on.memory_analysis().temp_size_in_bytes // runs_on_a_device

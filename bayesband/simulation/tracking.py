@@ -19,6 +19,7 @@ from bayesband.numerics.arrays import as_float
 
 # The rounds between two solves, as a share of the game so far, for scores of smoothness 1.
 _SPACING = 0.2
+_ENDLESS = 2**29
 # With fewer arms, three solves for one of them save nothing.
 _LEAST_ARMS = 5
 # Many arms are solved in blocks, so that a new span takes no more steps than this.
@@ -51,7 +52,9 @@ class Tracker(NamedTuple):
         _, num_blocks, width, num_runs = track.scores.shape
         smoothness = jax.vmap(self.policy.smoothness, self.axes[:1], axis_size=num_runs)
         renewed = t - track.first > 2 * track.spacing
-        wanted = jnp.maximum(1, _SPACING * jnp.minimum(jnp.min(smoothness(states)), 1) * t)
+        least = jnp.min(smoothness(states))
+        wanted = jnp.maximum(1, _SPACING * jnp.minimum(least, 1) * t)
+        wanted = jnp.where(least == jnp.inf, _ENDLESS, wanted)
         first = jnp.where(renewed, t, track.first)
         spacing = jnp.where(renewed, wanted.astype(jnp.int32), track.spacing)
         rounds = as_float(first) + as_float(spacing) * jnp.arange(3)
