@@ -30,7 +30,7 @@ class Shifted(NamedTuple):
 def shifted(p: Array, q: Array, shift: Array) -> Shifted:
     """Move the log odds of p by `shift`. Both p and q = 1 - p are given, to keep their digits."""
     swap = p > q
-    p, q, shift = jnp.minimum(p, q), jnp.maximum(p, q), jnp.where(swap, -shift, shift)
+    p, q, shift = jnp.where(swap, q, p), jnp.where(swap, p, q), jnp.where(swap, -shift, shift)
     variance, skew, near = p * q, q - p, jnp.abs(shift) < _SERIES_BELOW
 
     sixth = (1 - 30 * variance + 120 * variance**2) / 720
@@ -58,10 +58,12 @@ def shift_at(p: Array, q: Array, root: Array, steps: int) -> Array:
 
     One step of Halley's method gives about three digits, and a second all of float32's.
     """
-    size, towards = jnp.abs(root), jnp.where(root > 0, p, q)
+    # Unlike `abs` and `sign`, these keep the slope at 0.
+    sign, towards = jnp.where(root > 0, 1.0, -1.0), jnp.where(root > 0, p, q)
+    size = sign * root
     # Right to second order near zero, and it has the true slope far from zero.
     guess = towards * size**2 / 2 + jnp.log1p(size * (1 + size * (2 - towards) / 6))
-    shift = jnp.sign(root) * guess
+    shift = sign * guess
     for _ in range(steps):
         at = shifted(p, q, shift)
         reached = jnp.sqrt(at.divergence * (2 / (p * q)))

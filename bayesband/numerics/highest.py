@@ -1,5 +1,7 @@
 """An argmax that breaks ties by lot and does not let a NaN win."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,9 @@ from jax import Array
 from bayesband.numerics.layout import batch_last, computed_apart
 
 _Entry = tuple[Array, Array, Array]  # value, lot, position
+_LEAST = -np.inf, -1, -1
+# XLA vectorises a reduction over a batch only if it is this short.
+_HEAT = 12
 
 
 def highest(values: Array, allowed: Array, seed: Array) -> Array:
@@ -22,14 +27,24 @@ def highest(values: Array, allowed: Array, seed: Array) -> Array:
 def _highest(values: Array, allowed: Array, seed: Array, positions: Array) -> Array:
     lots = (_scrambled(seed, positions) >> 1).astype(jnp.int32)
     entries = jnp.where(allowed, values, -jnp.inf), jnp.where(allowed, lots, -1)
-    value, lot, position = computed_apart(_best_entry, *jnp.broadcast_arrays(*entries))
+    values, lots = jnp.broadcast_arrays(*entries)
+    field = values, lots, jax.lax.broadcasted_iota(int, values.shape, 0)
+    if _HEAT < len(values) <= _HEAT**2 and values.ndim > 1:
+        field = computed_apart(_best_entry, *_in_heats(field))
+    value, lot, position = computed_apart(_best_entry, *field)
     return jnp.where(jnp.isnan(value) | (lot < 0), -1, position)
 
 
-def _best_entry(values: Array, lots: Array) -> _Entry:
-    entries = values, lots, jax.lax.broadcasted_iota(int, values.shape, 0)
-    least = tuple(np.array(x, y.dtype) for x, y in zip((-np.inf, -1, -1), entries, strict=True))
-    return jax.lax.reduce(entries, least, _better, (0,))
+def _in_heats(field: _Entry) -> list[Array]:
+    num_heats = math.ceil(len(field[0]) / _HEAT)
+    padding = [(0, -len(field[0]) % num_heats)] + [(0, 0)] * (field[0].ndim - 1)
+    padded = (jnp.pad(x, padding, constant_values=y) for x, y in zip(field, _LEAST, strict=True))
+    return [x.reshape(-1, num_heats, *x.shape[1:]) for x in padded]
+
+
+def _best_entry(*field: Array) -> _Entry:
+    least = tuple(np.array(x, y.dtype) for x, y in zip(_LEAST, field, strict=True))
+    return jax.lax.reduce(field, least, _better, (0,))
 
 
 def _better(one: _Entry, other: _Entry) -> tuple[Array, ...]:

@@ -36,7 +36,10 @@ def batch_last(kernel: Callable[..., Any]) -> Callable[..., Any]:
             out = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), out)
         return out, jax.tree.map(lambda _: True, out)
 
-    return functools.wraps(kernel)(lambda *args: wrapped(*jax.tree.map(jnp.asarray, args)))
+    # JAX has no reverse mode through `custom_vmap`.
+    outer = jax.custom_jvp(lambda *args: wrapped(*args))
+    outer.defjvp(functools.partial(jax.jvp, kernel))
+    return functools.wraps(kernel)(lambda *args: outer(*jax.tree.map(jnp.asarray, args)))
 
 
 def flat_kernel(elementwise: Callable[..., Array]) -> Callable[..., Array]:

@@ -6,11 +6,14 @@ expansion gives the quantile outright when both shapes are large. Otherwise it s
 method on the log of the tail mass, which a short continued fraction supplies.
 """
 
+import functools
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import ndtri
 
 from bayesband.numerics.divergence import shift_at, shifted
@@ -27,6 +30,7 @@ _LAST_STEP = 0.1
 _MAX_STEPS = 20
 
 
+@jax.custom_jvp
 def upper_shift(a: Array, b: Array, tail: Array) -> Array:
     """The shift with P(logit(X) > log(a/b) + shift) = tail."""
     limits = jnp.finfo(tail.dtype)
@@ -37,8 +41,7 @@ def upper_shift(a: Array, b: Array, tail: Array) -> Array:
 
 @batch_last
 def _solve(a: Array, b: Array, z: Array, log_above: Array, log_below: Array) -> Array:
-    n = a + b
-    p, q = a / n, b / n
+    p, q, n = _shares(a, b)
     log_peak = _log_peak_density(a, b)
     # The density lies under two exponentials, whose quantiles bracket ours. For small shapes,
     # where the saddlepoint fails, one of them is nearly exact.
@@ -47,32 +50,73 @@ def _solve(a: Array, b: Array, z: Array, log_above: Array, log_below: Array) -> 
 
     def refine(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         shift, moving, steps = carry
-        at = shifted(p, q, shift)
-        # Measure the tail on whichever side the fraction converges.
-        below = jnp.where(
-            jnp.minimum(a, b) < _TINY_SHAPE, b < a, at.x * (b + 1) < at.complement * (a + 1)
-        )
+        below, log_mass, hazard, rise = _mass(a, b, log_peak, shift)
         side = jnp.where(below, 1.0, -1.0)
-        rise = -side * n * at.slope
-        hazard = _density_over_mass_below(
-            jnp.where(below, a, b),
-            jnp.where(below, b, a),
-            jnp.where(below, at.x, at.complement),
-            rise,
-        )
-        log_mass = log_peak - n * at.divergence - jnp.log(hazard)
         newton = (jnp.where(below, log_below, log_above) - log_mass) / hazard
         step = side * newton / jnp.maximum(1 + newton * (rise - hazard) / 2, 0.5)
         # A settled element stays put, so its value never depends on its neighbours.
         moved = jnp.where(moving, jnp.clip(shift + step, lowest, highest), shift)
         return moved, jnp.abs(moved - shift) > _LAST_STEP, steps + 1
 
-    needs_refining = (jnp.minimum(a, b) < _LARGE_SHAPE) | (jnp.abs(z) > _CENTRE_WIDTH)
+    needs_refining = _needs_refining(a, b, z)
     start = _saddlepoint(p, q, n, z)
     start = jnp.where(needs_refining, jnp.clip(start, lowest, highest), start)
     return jax.lax.while_loop(
         lambda carry: any_of(carry[1]) & (carry[2] < _MAX_STEPS), refine, (start, needs_refining, 0)
     )[0]
+
+
+@functools.partial(upper_shift.defjvp, symbolic_zeros=True)
+def _(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    """By the implicit function theorem, since the solver's loop has no reverse mode."""
+    (a, b, tail), shift = primals, upper_shift(*primals)
+    z = -ndtri(tail)
+
+    def along(da: float, db: float) -> Array:
+        shapes, step = (a, b), (jnp.full_like(a, da), jnp.full_like(b, db))
+        at, moved = jax.jvp(lambda *ab: _mass(*ab, _log_peak_density(*ab), shift), shapes, step)
+        refined = jnp.where(at.below, -1, 1) * moved.log_mass / at.hazard
+        _, central = jax.jvp(lambda a, b: _saddlepoint(*_shares(a, b), z), shapes, step)
+        return jnp.where(_needs_refining(a, b, z), refined, central)
+
+    def in_tail() -> Array:
+        p, q, n = _shares(a, b)
+        return -jnp.exp(n * shifted(p, q, shift).divergence - _log_peak_density(a, b))
+
+    slopes = zip((lambda: along(1, 0), lambda: along(0, 1), in_tail), tangents, strict=True)
+    terms = [slope() * change for slope, change in slopes if not isinstance(change, SymbolicZero)]
+    return shift, sum(terms, jnp.zeros_like(shift))
+
+
+class _Mass(NamedTuple):
+    """The tail on whichever side of a shift the fraction converges."""
+
+    below: Array
+    log_mass: Array
+    hazard: Array  # the density over that mass
+    rise: Array  # the log density's slope, towards the rest of the mass
+
+
+def _mass(a: Array, b: Array, log_peak: Array, shift: Array) -> _Mass:
+    p, q, n = _shares(a, b)
+    at = shifted(p, q, shift)
+    below = jnp.where(
+        jnp.minimum(a, b) < _TINY_SHAPE, b < a, at.x * (b + 1) < at.complement * (a + 1)
+    )
+    rise = jnp.where(below, -n, n) * at.slope
+    hazard = _density_over_mass_below(
+        jnp.where(below, a, b), jnp.where(below, b, a), jnp.where(below, at.x, at.complement), rise
+    )
+    return _Mass(below, log_peak - n * at.divergence - jnp.log(hazard), hazard, rise)
+
+
+def _shares(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    n = a + b
+    return a / n, b / n, n
+
+
+def _needs_refining(a: Array, b: Array, z: Array) -> Array:
+    return (jnp.minimum(a, b) < _LARGE_SHAPE) | (jnp.abs(z) > _CENTRE_WIDTH)
 
 
 def _saddlepoint(p: Array, q: Array, n: Array, z: Array) -> Array:

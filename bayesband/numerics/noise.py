@@ -56,6 +56,12 @@ class Noise(NamedTuple):
         return _normals(self.bits().astype("uint32"))
 
 
+def split_key(key: Array, number: int) -> Array:
+    """`jax.random.split(key, number)`."""
+    words = _words(Noise.of(key, (number,)))
+    return jax.random.wrap_key_data(jnp.stack(words, axis=-1), impl="threefry2x32")
+
+
 def stream_words(key: Array, number: Array | int, shape: tuple[int, ...]) -> Array:
     """`jax.random.bits(jax.random.fold_in(key, number), shape)`, which compiles more slowly."""
     first, second, element = Noise.of(key, shape)
@@ -67,6 +73,12 @@ def stream_words(key: Array, number: Array | int, shape: tuple[int, ...]) -> Arr
 @batch_last
 def _bits(noise: Noise, stream: Array) -> Array:
     return computed_apart(_threefry, *noise, stream)
+
+
+@jax.jit
+@batch_last
+def _words(noise: Noise) -> tuple[Array, Array]:
+    return computed_apart(_cipher, *noise, np.uint32(0))
 
 
 @jax.jit

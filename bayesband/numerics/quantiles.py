@@ -6,7 +6,7 @@ Each takes the tail probability rather than the level, since 1 - 1/t rounds to 1
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import ndtri
+from jax.scipy.special import betaln, ndtri
 from jax.typing import ArrayLike
 
 from bayesband.numerics.arrays import as_float
@@ -41,7 +41,7 @@ def student_upper_quantile(df: ArrayLike, tail: ArrayLike) -> Array:
     tail = as_float(tail)
     # T²/df is the odds of a Beta(1/2, df/2) variable.
     shift = upper_shift(as_float(0.5), as_float(df) / 2, 2 * jnp.minimum(tail, 1 - tail))
-    return jnp.sign(0.5 - tail) * jnp.exp(shift / 2)
+    return jnp.sign(0.5 - tail) * jnp.exp(shift / 2) + _slope_at_median(as_float(df), tail)
 
 
 def normal_upper_quantile(tail: ArrayLike) -> Array:
@@ -49,6 +49,19 @@ def normal_upper_quantile(tail: ArrayLike) -> Array:
     return -ndtri(as_float(tail))
 
 
+@jax.custom_jvp
+def _slope_at_median(df: Array, tail: Array) -> Array:
+    """Zero, with the derivative that folding the two tails together loses."""
+    return jnp.zeros(jnp.broadcast_shapes(df.shape, tail.shape))
+
+
+@_slope_at_median.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    df, tail = primals
+    slope = jnp.where(tail == 0.5, -jnp.sqrt(df) * jnp.exp(betaln(0.5, df / 2)), 0)
+    return jnp.zeros_like(slope), slope * tangents[1]
+
+
 def _far_larger(shape: Array) -> Array:
     """Beta odds are a ratio of two gammas. With this shape, the other one is a constant."""
-    return 1e8 * jnp.maximum(shape, 1)
+    return 1e8 * jnp.maximum(jax.lax.stop_gradient(shape), 1)

@@ -18,6 +18,7 @@ from jax import Array
 
 from bayesband.numerics.arrays import fold_rows, row_dot
 from bayesband.numerics.layout import batch_last
+from bayesband.numerics.noise import Noise
 from bayesband.numerics.sums import CompensatedSum
 from bayesband.numerics.triangular import back_substitute, eliminate
 from bayesband.saved_names import saved_as
@@ -121,8 +122,10 @@ class Ridge(NamedTuple):
     def draw(self, key: Array) -> Array:
         """Coefficients `[groups, d]` from N(θ̂, (X'X + penalty)⁻¹)."""
         (num_groups, num_own, _), num_shared = self.own.value.shape, self.num_shared
-        noise = jax.random.normal(key, (num_shared + num_groups * num_own,))
-        shared = back_substitute(self.shared.value, self.shared.value[:, -1] + noise[:num_shared])
+        noise = Noise.of(key, (num_shared + num_groups * num_own,)).normal()
+        shared = back_substitute(self.shared.value, _shaken(self.shared.value, noise[:num_shared]))
+        if not num_own:
+            return jnp.tile(shared, (num_groups, 1))
         coupling = row_dot(self.own.value[:, :, num_own:-1], shared)
         own_noise = noise[num_shared:].reshape(num_groups, num_own)
         targets = self.own.value[:, :, -1] + own_noise - coupling
@@ -135,6 +138,11 @@ class Ridge(NamedTuple):
 
     def _own_first(self, features: Array) -> Array:
         return jnp.roll(features, -self.num_shared, axis=1)
+
+
+@batch_last
+def _shaken(factor: Array, noise: Array) -> Array:
+    return factor[:, -1] + noise
 
 
 @batch_last
@@ -156,7 +164,7 @@ def _rotate_in(factor: CompensatedSum, row: Array) -> tuple[CompensatedSum, Arra
         length = jnp.hypot(line.value[j], row[j])
         cos, sin = line.value[j] / length, row[j] / length
         rest = jnp.where(places > j, cos * row - sin * line.value, 0)
-        return rest, line.plus(sin * row - sin * sin / (1 + cos) * line.value)
+        return rest, line.plus_rounded(sin * row - sin * sin / (1 + cos) * line.value)
 
     row, factor = jax.lax.scan(rotate, row, (jnp.arange(pivots), factor))
     return factor, row[pivots:]

@@ -31,6 +31,12 @@ class CompensatedSum(NamedTuple):
         value = rounded + lost
         return CompensatedSum(value, lost - (value - rounded))
 
+    def plus_rounded(self, term: Array) -> "CompensatedSum":
+        """Kahan's shorter sum. It may lose the last digit of `term`, and no more."""
+        owed = term + self.remainder
+        value = self.value + owed
+        return CompensatedSum(value, owed - (value - self.value))
+
     def times(self, factor: ArrayLike) -> "CompensatedSum":
         return CompensatedSum(self.value * factor, self.remainder * factor)
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesband.numerics.arrays import fold_rows, row_dot
+from bayesband.numerics.layout import batch_last
 
 # Written out, the rows shrink from step to step and are never copied. Longer ones compile slowly.
 _MOST_UNROLLED = 12
@@ -55,16 +56,27 @@ def eliminate(factor: Array, row: Array) -> tuple[Array, Array]:
     return square, row[pivots:]
 
 
+@batch_last
 def back_substitute(factor: Array, target: Array) -> Array:
     """R⁻¹·target. Columns of `factor` past its pivots are ignored."""
-    places = jnp.arange(len(target))
+    size = len(target)
+    if 0 < size <= _MOST_UNROLLED:
+        values = []
+        for j in reversed(range(size)):
+            values.append(target[j] / factor[j, j])
+            target = target[:j] - values[-1] * factor[:j, j]
+        return jnp.stack(values[::-1])
+
+    batch = jnp.broadcast_shapes(target.shape[1:], factor.shape[2:])
+    target = jnp.broadcast_to(target, (size, *batch))
+    places = jax.lax.broadcasted_iota(int, target.shape, 0)
 
     def settle(values: Array, pivot: tuple[Array, Array]) -> Array:
         j, column = pivot
         value = values[j] / column[j]
         return jnp.where(places == j, value, values - value * column)
 
-    return fold_rows(settle, target, (places[::-1], factor.T[: len(target)][::-1]))
+    return fold_rows(settle, target, (jnp.arange(size)[::-1], factor.swapaxes(0, 1)[:size][::-1]))
 
 
 def solve_normal_equations(factor: Array, target: Array) -> Array:

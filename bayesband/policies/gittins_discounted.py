@@ -93,12 +93,11 @@ def discounted_index(a: Array, b: Array, discount: Array) -> Array:
 def _solve(window: range, a: Array, b: Array, discount: Array) -> Array:
     """Newton's method on the worth, which is convex in y."""
     n = a + b
+    worth_at = functools.partial(_worth, window, a, n, discount)
 
     def refine(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         y, moving, steps = carry
-        worth, slope = jax.jvp(
-            functools.partial(_worth, window, a, n, discount), [y], [jnp.ones_like(y)]
-        )
+        worth, slope = jax.jvp(worth_at, [y], [jnp.ones_like(y)])
         # A settled element stays put, so its value never depends on its neighbours.
         step = jnp.where(moving, -worth / slope, 0)
         return y + step, jnp.abs(step) > _LAST_STEP * y + 1e-7 * a, steps + 1

@@ -6,7 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesband.policies.joint_draws import JointDrawPolicy, shortfalls
+from bayesband.numerics.arrays import as_float
+from bayesband.numerics.noise import Noise
+from bayesband.policies.joint_draws import JointDrawPolicy
+
+_MOST_CROSSED_ROWS = 32
 
 
 class InformationDirected(JointDrawPolicy):
@@ -45,24 +49,37 @@ class InformationDirected(JointDrawPolicy):
 @jax.jit
 def _scores(key: Array, draws: Array, available: Array) -> Array:
     safe, bold, share = best_mix(*regret_and_information(draws, available), available)
-    row = jnp.where(jax.random.uniform(key) < share, bold, safe)
+    row = jnp.where(Noise.of(key).uniform() < share, bold, safe)
     # Rows that are equal in every draw tie, and so share the choices.
-    return (draws == draws[:, row, None]).all(axis=0).astype(float)
+    return (draws.T[row] == draws.T).all(axis=1).astype(float)
 
 
 def regret_and_information(draws: Array, available: Array) -> tuple[Array, Array]:
     """Each row's Δ and v, up to a factor each, which does not change the best mix."""
-    gaps = shortfalls(draws, available)
-    best = gaps.argmin(axis=1)
-    # Only rows that are best in some draw get a group, so nothing grows as the square of the rows.
-    group = (jnp.cumsum(jnp.zeros(len(available), int).at[best].set(1)) - 1)[best]
-    num_groups = min(draws.shape)
+    # With the draws last, XLA vectorises over them.
+    by_row, shown = draws.T, available[:, None]
+    highest = jnp.max(by_row, axis=0, where=shown, initial=-jnp.inf)
+    places = jnp.arange(len(by_row))[:, None]
+    best = jnp.min(jnp.where(shown & (by_row == highest), places, len(by_row) - 1), axis=0)
+    regret = jnp.where(available, jnp.mean(highest - by_row, axis=1), 0)
+    deviations = jnp.where(shown, by_row - by_row.mean(axis=1, keepdims=True), 0)
 
-    deviations = jnp.where(available, draws - draws.mean(axis=0), 0)
-    unit = jnp.abs(deviations).max()
-    totals = jax.ops.segment_sum(deviations / jnp.where(unit > 0, unit, 1), group, num_groups)
-    sizes = jnp.bincount(group, length=num_groups)
-    return gaps.mean(axis=0), jnp.sum(totals**2 / jnp.maximum(sizes, 1)[:, None], axis=0)
+    if len(by_row) <= _MOST_CROSSED_ROWS:
+        members = as_float(places == best)
+        totals, sizes = jnp.sum(members[:, None] * deviations, axis=2), members.sum(axis=1)
+    else:
+        # Only rows that are best in some draw get a group, so nothing grows as the rows squared.
+        group = (jnp.cumsum(jnp.zeros(len(by_row), int).at[best].set(1)) - 1)[best]
+        totals = jax.ops.segment_sum(deviations.T, group, min(draws.shape))
+        sizes = jnp.bincount(group, length=len(totals))
+    information = jnp.sum(_in_units(totals) ** 2 / jnp.maximum(sizes, 1)[:, None], axis=0)
+    return jnp.where(available, _in_units(regret), 1), information
+
+
+def _in_units(values: Array) -> Array:
+    """In units of the largest, which keeps squares within the range of a float."""
+    unit = jnp.abs(values).max()
+    return values / jnp.where(unit > 0, unit, 1)
 
 
 def best_mix(regret: Array, information: Array, available: Array) -> tuple[Array, Array, Array]:

@@ -7,6 +7,8 @@ from jax import Array
 from bayesband.arms import Arms, availability
 from bayesband.checks import Key, as_key, as_size
 from bayesband.frozen import static
+from bayesband.numerics.layout import batch_last
+from bayesband.numerics.noise import split_key
 from bayesband.policies.bayesian import BayesianPolicy, BayesianState
 
 MAX_DRAWS = 10**6
@@ -25,25 +27,22 @@ class JointDrawPolicy(BayesianPolicy):
             raise ValueError(f"{name} is {self.num_draws:,}. Ask for {MAX_DRAWS:,} or fewer.")
 
     def scores(self, key: Key, state: BayesianState, arms: Arms) -> Array:
-        draw_key, rule_key = jax.random.split(as_key(key))
-        keys = jax.random.split(draw_key, self.num_draws)
-        draws = jax.vmap(lambda key: state.posterior.sample(key, arms))(keys)
-        finite = jnp.isfinite(draws)
-        proper = finite.all(axis=0)
-        scores = self._rule(rule_key, jnp.where(finite, draws, 0), availability(arms) & proper)
+        draw_key, rule_key = split_key(as_key(key), 2)
+        keys = split_key(draw_key, self.num_draws)
+        by_row = jax.vmap(lambda key: state.posterior.sample(key, arms), out_axes=1)(keys)
+        finite, flaw = _finite_part(by_row)
+        scores = self._rule(rule_key, finite.T, availability(arms) & (flaw == 0))
         # An improper arm's +inf is tried first, and a NaN is left for `choose` to refuse.
-        return jnp.where(proper, scores, draws.sum(axis=0, where=~finite))
+        return jnp.where(flaw == 0, scores, flaw)
 
     def _rule(self, key: Array, draws: Array, available: Array) -> Array:
         """One score a row, from finite `draws[draw, row]`."""
         raise NotImplementedError
 
 
-def shortfalls(draws: Array, available: Array) -> Array:
-    """How far each row falls short of each draw's best available one, in units of the most.
-
-    The unit keeps squares within the range of a float. Unavailable rows get 1.
-    """
-    gaps = jnp.max(draws, axis=1, where=available, initial=-jnp.inf, keepdims=True) - draws
-    unit = jnp.max(gaps, where=available, initial=0)
-    return jnp.where(available, gaps / jnp.where(unit > 0, unit, 1), 1)
+@jax.jit
+@batch_last
+def _finite_part(by_row: Array) -> tuple[Array, Array]:
+    """The draws with 0 for those that are not finite, and each row's sum of those."""
+    finite = jnp.isfinite(by_row)
+    return jnp.where(finite, by_row, 0), jnp.where(finite, 0, by_row).sum(axis=1)

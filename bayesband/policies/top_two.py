@@ -8,7 +8,9 @@ from jax import Array
 
 from bayesband.checks import PROBABILITY
 from bayesband.frozen import Setting, setting, static
-from bayesband.policies.joint_draws import JointDrawPolicy, shortfalls
+from bayesband.numerics.layout import batch_last
+from bayesband.numerics.noise import Noise
+from bayesband.policies.joint_draws import JointDrawPolicy
 
 
 class TopTwoThompson(JointDrawPolicy):
@@ -44,15 +46,29 @@ class TopTwoThompson(JointDrawPolicy):
     ranks_only_first: ClassVar[bool] = True
 
     def _rule(self, key: Array, draws: Array, available: Array) -> Array:
-        return _scores(key, draws, available, self.leader_share)
+        follows_leader = Noise.of(key).uniform() < self.leader_share
+        return jnp.where(follows_leader, draws[0], _challenge(draws.T, available))
 
 
 @jax.jit
-def _scores(key: Array, draws: Array, available: Array, leader_share: Array) -> Array:
-    gaps = shortfalls(draws, available)
-    beaten = gaps[:, gaps[0].argmin()] > 0
+@batch_last
+def _challenge(by_row: Array, available: Array) -> Array:
+    """The first draw that the leader does not win, or else how close each row comes to it."""
+    shown = jnp.where(available[:, None], by_row, -jnp.inf)
+    best = shown.max(axis=0)
+    beaten = _picked(shown, _first(shown[:, 0] == best[0])[:, None], axis=0) < best
     # While the leader wins every draw, the gaps are to it. A row that equals it is no challenger.
-    behind = gaps.mean(axis=0)
-    closeness = jnp.where(behind > 0, gaps.std(axis=0) / behind, -1)
-    challenge = jnp.where(beaten.any(), draws[beaten.argmax()], closeness)
-    return jnp.where(jax.random.uniform(key) < leader_share, draws[0], challenge)
+    gaps = jnp.where(available[:, None], best - by_row, 0)
+    behind = gaps.mean(axis=1)
+    spread = jnp.sqrt(jnp.mean((gaps / behind[:, None] - 1) ** 2, axis=1))
+    closeness = jnp.where(behind > 0, spread, -1)
+    return jnp.where(beaten.any(axis=0), _picked(by_row, _first(beaten)[None], axis=1), closeness)
+
+
+def _first(flags: Array) -> Array:
+    places = jax.lax.broadcasted_iota(int, flags.shape, 0)
+    return places == jnp.where(flags, places, len(flags)).min(axis=0)
+
+
+def _picked(values: Array, only: Array, axis: int) -> Array:
+    return jnp.where(only, values, 0).sum(axis=axis)

@@ -8,6 +8,7 @@ from bayesband.abilities import PosteriorAbility
 from bayesband.arms import Arms, availability
 from bayesband.checks import Key, as_key, as_size
 from bayesband.frozen import static
+from bayesband.numerics.noise import split_key
 from bayesband.policies.bayesian import BayesianPolicy, BayesianState
 
 _ONE_DEVIATION = 0.15865525
@@ -33,7 +34,7 @@ class TSUCB(BayesianPolicy):
         self._set(num_draws=as_size(self._name("num_draws"), self.num_draws))
 
     def scores(self, key: Key, state: BayesianState, arms: Arms) -> Array:
-        posterior, keys = state.posterior, jax.random.split(as_key(key), self.num_draws)
+        posterior, keys = state.posterior, split_key(as_key(key), self.num_draws)
         draws = jax.vmap(lambda key: posterior.sample(key, arms))(keys)
         proper = jnp.isfinite(draws).all(axis=0)
         best = jnp.max(draws, axis=1, where=availability(arms) & proper, initial=-jnp.inf).mean()

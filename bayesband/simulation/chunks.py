@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from bayesband.abilities import accepted_rewards
+from bayesband.abilities import PolicyAbility, accepted_rewards
 from bayesband.packing import unpack
 from bayesband.simulation.devices import local_copy, on_cpu
 from bayesband.simulation.faults import raise_first
@@ -43,11 +43,12 @@ def play_in_chunks(
     footprint = checked_footprint(run, num_runs, len(checkpoints), horizon * record)
     spare = max(_USUAL_CHECKPOINTS - len(checkpoints), 0) * on_cpu(mesh)
     job = key, packed, np.pad(checkpoints, (0, spare), "edge"), num_runs, record
-    first_plan = plan_for(footprint, num_runs, horizon, mesh, alone)
+    effort = horizon * (PolicyAbility.num_draws.of(game.policy) or 1)
+    first_plan = plan_for(footprint, num_runs, effort, mesh, alone)
     programs = compile_programs(*job, first_plan, mesh)
     # A policy that takes many draws can need far more memory in a round than between rounds.
     footprint = footprint._replace(scratch=programs.scratch)
-    size, threads = plan = plan_for(footprint, num_runs, horizon, mesh, alone)
+    size, threads = plan = plan_for(footprint, num_runs, effort, mesh, alone)
     if plan != first_plan:
         programs = compile_programs(*job, plan, mesh)
     if programs.calls_lapack and not alone:

@@ -28,7 +28,7 @@ _CPU_SMALL_STATE, _SMALL_STATE_BYTES = _CPU._replace(runs=2048), 400
 _USUAL_ACCELERATOR_BYTES = 2**34
 _VECTOR_LANES = 8
 # Studies share compiled code if their chunks have one size. Padding to it must cost far less than
-# compiling, and is counted as bytes of state times rounds.
+# compiling, and is counted as bytes of state times effort.
 _USUAL_SIZES, _CHEAP_PADDING = (1, 2, 8, 32, 128, 512), 2**27
 
 
@@ -60,9 +60,9 @@ def checked_footprint(
 
 
 def plan_for(
-    footprint: Footprint, num_runs: int, horizon: int, mesh: Mesh | None, alone: bool = False
+    footprint: Footprint, num_runs: int, effort: int, mesh: Mesh | None, alone: bool = False
 ) -> Plan:
-    """Every host of a mesh comes to the same plan."""
+    """`effort` is a run's rounds times their draws. Every host of a mesh comes to one plan."""
     working, kept, scratch = footprint
     if on_cpu(mesh):
         most = _CPU_SMALL_STATE if working <= _SMALL_STATE_BYTES else _CPU
@@ -80,7 +80,7 @@ def plan_for(
         share += -share % _VECTOR_LANES
     if usual := [size for size in _USUAL_SIZES if size <= largest]:
         size = next((size for size in usual if size >= each), usual[-1])
-        if on_cpu(mesh) and -each % size * horizon * working <= _CHEAP_PADDING:
+        if on_cpu(mesh) and -each % size * effort * working <= _CHEAP_PADDING:
             share = size
     return Plan(share * num_devices, min(threads, math.ceil(num_runs / share)))
 

@@ -1,7 +1,7 @@
 """`simulate` and `compare`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -81,6 +81,7 @@ def simulate(
 
     # Under jit even work on constants is traced.
     if traced := is_traced(key, game, jax.device_put(rounds)):
+        game = jax.tree.map(lambda x: _without_gradient(x) if is_traced(x) else x, game)
         run = jax.eval_shape(game.start, key)
         checked_footprint(run, num_runs, len(rounds), schedule.horizon * record)
         numbers = jnp.arange(num_runs + -num_runs % (1 if mesh is None else mesh.size))
@@ -115,6 +116,19 @@ def compare(
     for name, policy in policies.items():
         require_policy(f"The policy {name!r}", policy)
     return {name: simulate(key, policy, env, **options) for name, policy in policies.items()}
+
+
+@jax.custom_jvp
+def _without_gradient(setting: jax.Array) -> jax.Array:
+    return setting
+
+
+@_without_gradient.defjvp
+def _(primals: Any, tangents: Any) -> NoReturn:
+    raise ValueError(
+        "simulate has no gradient: each choice is an argmax, so regret moves in jumps. Compare "
+        "settings with sweep, which plays them all against the same luck."
+    )
 
 
 def _game(policy: Policy, env: Environment, schedule: Schedule, select: Any) -> Game:
