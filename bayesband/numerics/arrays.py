@@ -41,6 +41,14 @@ def horner(coefficients: list[float], x: Array) -> Any:
     return functools.reduce(lambda total, term: total * x + term, coefficients)
 
 
+def log1p(x: Array) -> Array:
+    """`jnp.log1p` by the logarithm and its rounding error, without XLA's rational function."""
+    # The maximum keeps XLA from simplifying the error away.
+    rounded = jnp.maximum(1 + x, 0)
+    error = (x - (rounded - 1)) / rounded
+    return jnp.log(rounded) + jnp.where(jnp.isfinite(error), error, 0)
+
+
 def only_if(wanted: Array, step: Callable[[State], State], state: State) -> State:
     """`step(state)` or `state`. Under `vmap` a `cond` always runs it; this, only if any want it."""
 

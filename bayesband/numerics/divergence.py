@@ -14,6 +14,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.numerics.arrays import log1p
+
 _SERIES_BELOW = 0.3
 _LINEAR_ABOVE = 70.0  # exp overflows float32 at 88, and the divergence is a line long before
 
@@ -41,7 +43,7 @@ def shifted(p: Array, q: Array, shift: Array) -> Shifted:
     growth = jnp.exp(capped)
     small_excess = shift * (1 + shift * (1 / 2 + shift * (1 / 6 + shift * (1 / 24 + shift / 120))))
     excess = jnp.where(near, small_excess, growth - 1)
-    direct = jnp.log1p(p * excess) + (shift - capped) - p * shift
+    direct = log1p(p * excess) + (shift - capped) - p * shift
 
     share = 1 / (q + p * growth)
     x, complement, slope = p * growth * share, q * share, variance * excess * share
@@ -62,7 +64,7 @@ def shift_at(p: Array, q: Array, root: Array, steps: int) -> Array:
     sign, towards = jnp.where(root > 0, 1.0, -1.0), jnp.where(root > 0, p, q)
     size = sign * root
     # Right to second order near zero, and it has the true slope far from zero.
-    guess = towards * size**2 / 2 + jnp.log1p(size * (1 + size * (2 - towards) / 6))
+    guess = towards * size**2 / 2 + log1p(size * (1 + size * (2 - towards) / 6))
     shift = sign * guess
     for _ in range(steps):
         at = shifted(p, q, shift)

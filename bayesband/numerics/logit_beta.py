@@ -16,6 +16,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import ndtri
 
+from bayesband.numerics.arrays import log1p
 from bayesband.numerics.divergence import shift_at, shifted
 from bayesband.numerics.layout import any_of, batch_last
 
@@ -36,7 +37,7 @@ def upper_shift(a: Array, b: Array, tail: Array) -> Array:
     limits = jnp.finfo(tail.dtype)
     tail = jnp.clip(tail, limits.tiny, 1 - limits.epsneg)
     # Functions of the tail alone are taken before it is broadcast over the shapes.
-    return _solve(a, b, -ndtri(tail), jnp.log(tail), jnp.log1p(-tail))
+    return _solve(a, b, -ndtri(tail), jnp.log(tail), log1p(-tail))
 
 
 @batch_last
@@ -45,8 +46,8 @@ def _solve(a: Array, b: Array, z: Array, log_above: Array, log_below: Array) -> 
     log_peak = _log_peak_density(a, b)
     # The density lies under two exponentials, whose quantiles bracket ours. For small shapes,
     # where the saddlepoint fails, one of them is nearly exact.
-    lowest = (log_below + jnp.log(a) - log_peak - n * jnp.log1p(a / b)) / a
-    highest = -(log_above + jnp.log(b) - log_peak - n * jnp.log1p(b / a)) / b
+    lowest = (log_below + jnp.log(a) - log_peak - n * log1p(a / b)) / a
+    highest = -(log_above + jnp.log(b) - log_peak - n * log1p(b / a)) / b
 
     def refine(carry: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         shift, moving, steps = carry
@@ -149,4 +150,4 @@ def _stirling_rest(x: Array) -> tuple[Array, Array]:
     """lgamma(x) less Stirling's leading terms is `rest - log(factor)`, by the series at x + 3."""
     r = 1 / (x + 3)
     series = r * (1 / 12 - r**2 * (1 / 360 - r**2 * (1 / 1260 - r**2 / 1680)))
-    return series + (x + 0.5) * jnp.log1p(3 / x) - 3, (1 - r) * (1 - 2 * r)
+    return series + (x + 0.5) * log1p(3 / x) - 3, (1 - r) * (1 - 2 * r)
