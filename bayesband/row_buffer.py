@@ -140,7 +140,7 @@ def _kept(new: Rows) -> Array:
 
 def _sum_of(row: Rows, other: Rows, wanted: Array) -> Rows:
     size, total = row.size + other.size, other.size * other.mean
-    # A whole total is restored exactly, so that the order of the rewards does not matter.
+    # A whole total is restored exactly, so that rounding does not pile up.
     is_whole = jnp.abs(total - jnp.round(total)) <= 2 * jnp.finfo(total.dtype).eps * jnp.abs(total)
     total = jnp.where(is_whole, jnp.round(total), total) + row.size * row.mean
     between = row.size * other.size / size * (row.mean - other.mean) ** 2

@@ -5,6 +5,8 @@ from benchmarks.timing import print_machine
 
 PARTS = [
     "simulators",
+    "first_answer",
+    "late_feedback",
     "live",
     "batches",
     "drift",

@@ -20,6 +20,7 @@ TARGETS = {bb.BayesUCB: 1200, bb.Thompson: 1000}
 
 
 def fast_enough(runs):
+    few = max(runs // 256, 2)
     header("policy", "runs", "million rounds/s", "target on an H100", "compile, s", "regret")
     for kind, target in TARGETS.items():
         timing = measure(partial(simulate, kind(bb.BetaBernoulli()), num_runs=runs))
@@ -27,12 +28,18 @@ def fast_enough(runs):
         figures = f"{rate:.0f}", target, f"{timing.start_up:.1f}", with_error(timing.result)
         row(kind.__name__, f"{runs:,}", *figures)
         yield rate >= target
+    for engine in bb.SMC, bb.Laplace:
+        timing = measure(partial(simulate, bb.Thompson(engine(pooled)), num_runs=few), repeats=1)
+        figures = f"{timing.start_up:.1f}", with_error(timing.result)
+        row(
+            engine.__name__, f"{few:,}", f"{few * HORIZON / timing.seconds / 1e6:.2g}", "", *figures
+        )
 
 
 def every_game():
     for _, env, runs, named in policies.games():
         for name, policy in named.items():
-            yield name, policy, env, policies.horizon_for(policy), min(runs, 512)
+            yield name, policy, env, policies.horizon_for(policy), min(runs, 512), {}
     standard, linear = bb.envs.Bernoulli(MEANS), bb.envs.Linear(FEATURES, THETAS[0])
     for name, inference, env in [
         ("Discounted", bb.Discounted(bb.BetaBernoulli(), 0.99), standard),
@@ -46,13 +53,27 @@ def every_game():
             bb.envs.Contextual(THETAS, family="bernoulli"),
         ),
     ]:
-        yield f"BayesUCB, {name}", bb.BayesUCB(inference), env, 40, 16
+        yield f"BayesUCB, {name}", bb.BayesUCB(inference), env, 40, 16, {}
+    thompson, drifting = (
+        bb.Thompson(bb.BetaBernoulli()),
+        bb.envs.Piecewise([MEANS, MEANS[::-1]], [250]),
+    )
+    for name, policy, env, options in [
+        ("top 3", thompson, standard, {"select": bb.TopK(3)}),
+        ("cascade", thompson, bb.envs.Cascade(MEANS), {"select": bb.TopK(3)}),
+        ("late feedback", thompson, standard, {"feedback_every": 50, "delay": 20}),
+        ("Forgetting", bb.Forgetting(thompson, 0.99), drifting, {}),
+        ("Windowed", bb.Windowed(thompson, 100), drifting, {}),
+        ("Restarting", bb.Restarting(bb.KLUCB()), drifting, {}),
+    ]:
+        yield name, policy, env, HORIZON, 512, options
 
 
 def agrees():
     header("policy", "regret here", "on the CPU", "standard errors apart")
-    for name, *game in every_game():
-        here, on_cpu = simulate(*game), simulate(*game, devices=jax.devices("cpu")[:1])
+    for name, *game, options in every_game():
+        play = partial(simulate, *game, **options)
+        here, on_cpu = play(), play(devices=jax.devices("cpu")[:1])
         apart = errors_apart(here, on_cpu)
         row(name, with_error(here), with_error(on_cpu), f"{apart:.1f}")
         yield apart < 4

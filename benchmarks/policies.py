@@ -32,22 +32,23 @@ def games():
         bb.Softmax(),
         bb.Exp3(),
         bb.FiniteHorizonGittins(),
+        bb.Gittins(),
     )
     normal = named(bb.UCB1Normal()) | bayesian(bb.NormalNormal()) | bayesian(bb.NormalGamma())
     poisson, exponential = dist.Poisson(10 * MEANS), dist.Exponential(0.1 / MEANS)
     linear = named(bb.EllipsoidUCB()) | bayesian(bb.GaussianLinear())
     contextual = named(bb.LinUCB(), bb.HybridLinUCB(5))
     beta, logistic = bb.BetaBernoulli(), bb.envs.Contextual(THETAS, family="bernoulli")
-    costly = named(bb.TopTwoThompson(beta), bb.InformationDirected(beta), bb.Gittins(beta, 0.9))
+    costly = named(bb.TopTwoThompson(beta), bb.InformationDirected(beta))
     return [
         ("Bernoulli", bb.envs.Bernoulli(MEANS), RUNS, classics | bayesian(beta)),
-        ("Bernoulli", bb.envs.Bernoulli(MEANS), 32, costly),
+        ("Bernoulli", bb.envs.Bernoulli(MEANS), 256, costly),
         ("2 Bernoulli", bb.envs.Bernoulli(MEANS[:2]), RUNS, named(bb.BayesOptimal())),
         ("Gaussian", bb.envs.Gaussian(10 * MEANS), RUNS, normal),
-        ("Poisson", bb.envs.Independent(poisson), 512, bayesian(bb.GammaPoisson())),
+        ("Poisson", bb.envs.Independent(poisson), RUNS, bayesian(bb.GammaPoisson())),
         ("exponential", bb.envs.Independent(exponential), RUNS, bayesian(bb.GammaExponential())),
-        ("20 linear, d = 10", bb.envs.Linear(FEATURES, THETAS[0]), 512, linear),
-        ("contextual, d = 10", bb.envs.Contextual(THETAS), 512, contextual),
+        ("20 linear, d = 10", bb.envs.Linear(FEATURES, THETAS[0]), RUNS, linear),
+        ("contextual, d = 10", bb.envs.Contextual(THETAS), 1024, contextual),
         ("logistic, d = 10", logistic, 32, named(bb.GLMUCB(per_arm=True))),
     ]
 
@@ -64,7 +65,7 @@ def report():
     for arms, env, runs, policies in games():
         for name, policy in policies.items():
             horizon = horizon_for(policy)
-            timing = measure(partial(simulate, policy, env, horizon, runs))
+            timing = measure(partial(simulate, policy, env, horizon, runs), repeats=5)
             rate = runs * horizon / timing.seconds / 1e6
             yardstick = yardstick or rate
             row(arms, name, runs, f"{rate / yardstick:.2g}", f"{timing.start_up:.1f}")

@@ -21,13 +21,17 @@ CASES = [
     ("Thompson", THOMPSON, {}, ("arms", 1000, 10_000)),
     ("linear Bayes-UCB", LINEAR, {"features": 16}, ROUNDS),
     ("linear Bayes-UCB", LINEAR, {}, ("features", 16, 64)),
+    ("GLMUCB, fixed arms", bb.GLMUCB(), {"features": 10, "fixed": True}, ROUNDS),
     ("HybridLinUCB", bb.HybridLinUCB(8), {"features": 16}, ("arms", 10, 100)),
 ]
 
 
-def seconds(policy, horizon=1000, num_runs=64, arms=10, features=None):
+def seconds(policy, horizon=1000, num_runs=64, arms=10, features=None, fixed=False):
     rng = np.random.default_rng(0)
-    if features:
+    if fixed:
+        table = rng.normal(size=(arms, features)) / np.sqrt(features)
+        env = bb.envs.Contextual(rng.normal(size=features), None, table, "bernoulli")
+    elif features:
         env = bb.envs.Contextual(rng.normal(size=(arms, features)))
     else:
         env = bb.envs.Bernoulli(rng.random(arms))

@@ -46,6 +46,11 @@ CONTESTS = {
         bb.envs.Linear(FEATURES, THETAS[0]),
         partial(peer.linear, FEATURES, THETAS[0], HORIZON),
     ),
+    "linear Thompson": Contest(
+        bb.Thompson(bb.GaussianLinear()),
+        bb.envs.Linear(FEATURES, THETAS[0]),
+        partial(peer.linear_thompson, FEATURES, THETAS[0], HORIZON),
+    ),
 }
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from bayesband import __version__
+from bayesband.cli.cache import keep_compiled_code
 
 _COMMANDS = {
     "compare": "compare policies in simulation",
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         own = commands.add_parser(name, help=purpose)
         # Only the command that runs is imported, since the others may need JAX.
         if name == next(iter(argv), None):
+            keep_compiled_code()
             command = importlib.import_module(f"{__name__}.{name}")
             command.add_arguments(own)
     arguments = parser.parse_args(argv)

@@ -48,15 +48,14 @@ def compile_programs(
     ending = packed if record else endless
     start = key, packed, np.int32(num_runs)
     fixed = plan.size, len(checkpoints), record, mesh, on_cpu(mesh)
-    # Tracing holds Python's lock and compiling does not, so the short programs compile meanwhile.
-    with ThreadPoolExecutor(1) as pool:
+    # Tracing holds Python's lock and compiling does not, so each program compiles meanwhile.
+    with ThreadPoolExecutor() as pool:
         opening = _begin.trace(*start, number, *fixed)
-        batch, lowered = opening.out_info, opening.lower()
-        begun = pool.submit(lowered.compile)
-        ended = pool.submit(_end.trace(batch, ending, mesh).lower().compile)
-        traced = _play_on.trace(batch, endless, checkpoints, number, mesh)
-        play_on = _compiled(traced, options if on_cpu(mesh) else None)
-    begin, end = begun.result(), ended.result()
+        jobs = [pool.submit(_lowered(opening).compile)]
+        jobs += [pool.submit(_lowered(_end.trace(opening.out_info, ending, mesh)).compile)]
+        traced = _play_on.trace(opening.out_info, endless, checkpoints, number, mesh)
+        play_on = _lowered(traced).compile(options if on_cpu(mesh) else None)
+    begin, end = (job.result() for job in jobs)
     if traced.jaxpr not in _facts:
         runs_on_a_device = plan.size // (1 if mesh is None else mesh.size)
         scratch = play_on.memory_analysis().temp_size_in_bytes // runs_on_a_device
@@ -69,8 +68,8 @@ def compile_programs(
     )
 
 
-def _compiled(traced: Any, options: Any = None) -> Any:
-    return traced.lower().compile(options)
+def _lowered(traced: Any) -> Any:
+    return traced.lower()
 
 
 @jax.jit(static_argnums=range(4, 9))

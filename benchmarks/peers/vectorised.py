@@ -105,6 +105,34 @@ def linear(features, theta, horizon, num_runs, rng):
     return regret
 
 
+def linear_thompson(features, theta, horizon, num_runs, rng):
+    """With unit noise and prior. Potter's update keeps a root of the covariance, to draw with."""
+    means, size = features @ theta, len(theta)
+    root, fit = np.tile(np.eye(size), (num_runs, 1, 1)), np.zeros((num_runs, size))
+    regret = np.zeros(num_runs)
+    for _ in range(horizon):
+        drawn = fit + np.einsum("rij,rj->ri", root, rng.standard_normal(fit.shape))
+        arm = (drawn @ features.T).argmax(axis=1)
+        row = features[arm]
+        white = np.einsum("rij,ri->rj", root, row)
+        variance = 1 + np.einsum("rj,rj->r", white, white)[:, None]
+        gain = np.einsum("rij,rj->ri", root, white) / variance
+        fit += gain * (rng.normal(means[arm]) - np.einsum("ri,ri->r", fit, row))[:, None]
+        root -= np.einsum("ri,rj->rij", gain / (1 + variance**-0.5), white)
+        regret += means.max() - means[arm]
+    return regret
+
+
+def thompson_in_batches(means, horizon, batch, rng):
+    """The regret of one run."""
+    wins, pulls = np.zeros((2, len(means)))
+    for _ in range(horizon // batch):
+        arm = rng.beta(wins + 1, pulls - wins + 1, (batch, len(means))).argmax(axis=1)
+        wins += np.bincount(arm, rng.random(batch) < means[arm], len(means))
+        pulls += np.bincount(arm, minlength=len(means))
+    return pulls @ (means.max() - means)
+
+
 def _shuffled(means, num_runs, rng):
     """Shuffling each run's arms once makes argmax's ties fair at no cost in the loop."""
     return rng.permuted(np.tile(means, (num_runs, 1)), axis=1)

@@ -5,7 +5,8 @@ import pytest
 from scipy import special, stats
 
 from bayesband.numerics.gamma_draws import beta_draws, gamma_shifts, shift_at_score
-from bayesband.numerics.noise import Noise
+from bayesband.numerics.noise import Noise, _normal_quantile, split_key
+from bayesband.numerics.poisson_draws import count_at_score, poisson_draws
 from tests.support import KEY, assert_mean
 
 SIZE = 50_000
@@ -56,3 +57,41 @@ def test_beta_draws_of_any_shapes_and_whatever_their_neighbours():
         assert stats.kstest(values, stats.beta(a, b).cdf).pvalue > 1e-3
     none_small = draw(jax.random.split(KEY, SIZE), *np.maximum(shapes, 1).T)
     assert (none_small[:, 2:] == draws[:, 2:]).all()
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_split_keys_are_jaxs_own(x64):
+    keys = jax.random.split(KEY, 3)
+    with jax.enable_x64(x64), jax.threefry_partitionable(True):
+        assert (
+            jax.vmap(lambda key: split_key(key, 5))(keys)[2] == jax.random.split(keys[2], 5)
+        ).all()
+
+
+@pytest.mark.optimised
+def test_every_normal_that_float32_can_draw_matches_scipy():
+    whole = np.arange(2**23, dtype="uint32")
+    want = special.ndtri((whole + 0.5) / 2**23)
+    np.testing.assert_allclose(jax.jit(_normal_quantile)(whole << 9), want, rtol=2e-6)
+
+
+def test_poisson_draws_at_any_rate():
+    rates = np.array([0, 1e-3, 0.7, 5, 15.99, 16, 300, 1e7], "float32")
+    keys = jax.random.split(KEY, SIZE)
+    draws = np.asarray(jax.vmap(lambda key: poisson_draws(key, rates))(keys), float)
+    assert (draws == draws.round()).all()
+    # A uniform place within each count's own share of the distribution is uniform overall.
+    within = np.random.default_rng(0).random(draws.shape)
+    levels = stats.poisson.cdf(draws, rates) - within * stats.poisson.pmf(
+        draws, 1.0 * rates.astype(float)
+    )
+    assert stats.kstest(levels, "uniform").pvalue.min() > 1e-3
+    assert_mean((levels[:, 2] - 0.5) * (levels[:, 3] - 0.5), 0)
+
+
+@pytest.mark.parametrize("rate", [16, 20.5, 100, 1e4, 1e7])
+def test_the_poisson_expansion_matches_scipy(rate):
+    z = np.linspace(-5.3, 5.3, 200_001)
+    counts, level = np.asarray(count_at_score(jnp.float32(rate), z), float), special.ndtr(z)
+    assert (stats.poisson.cdf(counts - 1, rate) - 1e-4 < level).all()
+    assert (level < stats.poisson.cdf(counts, rate) + 1e-4).all()

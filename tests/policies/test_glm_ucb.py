@@ -65,3 +65,29 @@ def test_rows_past_the_horizon_are_never_dropped():
 
     np.testing.assert_allclose(theta(), scipy_fit("bernoulli", x, y, 1), rtol=1e-3)
     assert np.isnan(jax.jit(theta)()).all()
+
+
+@pytest.mark.parametrize("per_arm", [False, True])
+@pytest.mark.parametrize("changed", [0, 40])
+def test_pooled_rows_give_the_fit_of_the_whole_log(per_arm, changed):
+    rng = np.random.default_rng(4)
+    arm = rng.integers(3, size=500)
+    x = rng.normal(size=(3, 2)).astype("float32")[arm]
+    x[500 - changed :] += rng.normal(size=(changed, 2))
+    y, policy = rng.poisson(1, 500), bb.GLMUCB("poisson", per_arm=per_arm)
+    state = state_after(policy, bb.Arms(arm, 3, x), range(500), y, horizon=500)
+    assert state.rows.length == 3 + changed
+    rows = (arm == 2) | (not per_arm)
+    want = scipy_fit("poisson", x[rows].astype(float), y[rows], 1)
+    np.testing.assert_allclose(state.theta[2] if per_arm else state.theta, want, atol=1e-4)
+
+
+def test_pooling_loses_no_reward_of_a_long_log():
+    rng, policy = np.random.default_rng(5), bb.GLMUCB(per_arm=True)
+    y = rng.random(70_000) < 0.3
+    log = bb.Arms(np.repeat([0, 1], len(y)), 2, np.ones((2 * len(y), 1)))
+    state = policy.update(0, policy.init(0, log, 10), log, np.append(y, np.sort(y)))
+    totals = np.bincount(state.rows.arm, np.round(state.rows.size * state.rows.mean))
+    assert state.rows.length == 4  # A row that is full is followed by another.
+    assert totals.tolist() == [y.sum()] * 2
+    np.testing.assert_allclose(expit(state.theta), y.mean(), atol=1e-4)

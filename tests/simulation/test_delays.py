@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import bayesband as bb
+from bayesband.simulation import blocks
 from models.beta_bernoulli import model
 from tests.support import assert_mean
 
@@ -91,3 +92,24 @@ def test_a_sampler_learns_from_batches():
 def test_bad_schedules_are_refused(name, value):
     with pytest.raises(ValueError, match=f"{name} is {value}, but must be a whole number"):
         bb.simulate(0, bb.UCB1(), bb.envs.Bernoulli([0.5]), horizon=5, **{name: value})
+
+
+@pytest.mark.parametrize(
+    ("policy", "options"),
+    [
+        (bb.Thompson(bb.BetaBernoulli()), {"feedback_every": 300}),
+        (bb.Exp3(0.01), {"feedback_every": 37, "delay": 50}),
+        (bb.UCB1(), {"feedback_every": 20, "delay": 3, "select": bb.TopK(2)}),
+    ],
+)
+def test_rounds_played_side_by_side_are_those_played_in_turn(policy, options, monkeypatch):
+    def play():
+        jax.clear_caches()
+        env = bb.envs.Bernoulli([0.3, 0.5, 0.45])
+        return bb.simulate(0, policy, env, horizon=1001, num_runs=3, record=True, **options)
+
+    at_once = play()
+    monkeypatch.setattr(blocks, "_LEAST_ROUNDS", 10**6)
+    jax.tree.map(
+        lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-6, atol=1e-4), at_once, play()
+    )

@@ -38,8 +38,8 @@ def as_on_a_gpu(monkeypatch):
     for module in chunks, plan, programs:
         monkeypatch.setattr(module, "on_cpu", lambda mesh: False)
     monkeypatch.setattr(plan, "first_device", lambda mesh: card)
-    compiled = programs._compiled
-    monkeypatch.setattr(programs, "_compiled", lambda t, *a: traces.append(t) or compiled(t, *a))
+    lowered = programs._lowered
+    monkeypatch.setattr(programs, "_lowered", lambda t: traces.append(t) or lowered(t))
     return traces
 
 

@@ -298,3 +298,37 @@ def test_arms_that_float32_cannot_carry_are_warned_about(means, scale):
         bb.envs.Gaussian(means, scale)
     with jax.enable_x64():
         bb.envs.Gaussian(means, scale)
+
+
+@pytest.mark.parametrize("around", [jax.grad, jax.jacfwd, lambda f: jax.grad(jax.jit(f))])
+def test_a_gradient_is_refused(around):
+    def regret(alpha):
+        return bb.simulate(0, bb.UCB1(alpha), bb.envs.Bernoulli([0.1, 0.5]), horizon=9).regret.sum()
+
+    with pytest.raises(ValueError, match="simulate has no gradient"):
+        around(regret)(2.0)
+
+
+def test_a_new_horizon_and_number_of_runs_compile_only_the_start():
+    policy, env = bb.UCB1(), bb.envs.Bernoulli([0.1, 0.5, 0.2, 0.3])
+    short = bb.simulate(0, policy, env, horizon=30, num_runs=3000, checkpoints=[30])
+    with compilations() as seen:
+        long = bb.simulate(0, policy, env, horizon=70, num_runs=3100, checkpoints=[30])
+    assert len(seen) == 1
+    assert (long.regret[:3000, 0] == short.final_regret).all()
+
+
+def test_a_game_leaves_the_users_arrays_alone():
+    arms = bb.Arms.independent(2)
+    earlier, means = bb.fit(0, bb.BetaBernoulli(), arms, [0, 1]), jnp.array([0.1, 0.5])
+
+    class Continued(bb.Frozen):
+        posterior: object
+
+        def prior(self, key, arms, capacity):
+            return self.posterior
+
+    game = bb.Thompson(Continued(earlier)), bb.envs.Bernoulli(means)
+    first, second = (bb.simulate(0, *game, horizon=9).regret for _ in range(2))
+    assert (first == second).all()
+    assert not any(x.is_deleted() for x in jax.tree.leaves((means, earlier.moments)))

@@ -16,6 +16,7 @@ POLICIES = {
     "exponential": bb.BayesUCB(bb.GammaExponential(shape=1)),
     "Student": bb.BayesUCB(bb.NormalGamma(shape=0.25)),
     "reference": bb.BayesUCB(bb.NormalGamma.reference()),
+    "Gittins": bb.Gittins(bb.BetaBernoulli(np.linspace(0.5, 3, 19))),
     "KL": bb.KLUCB(),
     "KL, exponential": bb.KLUCB("exponential"),
 }

@@ -1,0 +1,16 @@
+"""Keeping compiled code from one command to the next."""
+
+import os
+import sys
+
+import platformdirs
+
+
+def keep_compiled_code() -> None:
+    """Turn on JAX's persistent cache. What the user has set, or loaded already, stands."""
+    if "jax" in sys.modules:
+        return
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("bayesband"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    # On each hit jaxlib 0.10 logs, wrongly, that the code is for another CPU (jax-ml/jax#38445).
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
