@@ -31,9 +31,8 @@ def fast_enough(runs):
     for engine in bb.SMC, bb.Laplace:
         timing = measure(partial(simulate, bb.Thompson(engine(pooled)), num_runs=few), repeats=1)
         figures = f"{timing.start_up:.1f}", with_error(timing.result)
-        row(
-            engine.__name__, f"{few:,}", f"{few * HORIZON / timing.seconds / 1e6:.2g}", "", *figures
-        )
+        rate = few * HORIZON / timing.seconds / 1e6
+        row(engine.__name__, f"{few:,}", f"{rate:.2g}", "", *figures)
 
 
 def every_game():
@@ -54,10 +53,7 @@ def every_game():
         ),
     ]:
         yield f"BayesUCB, {name}", bb.BayesUCB(inference), env, 40, 16, {}
-    thompson, drifting = (
-        bb.Thompson(bb.BetaBernoulli()),
-        bb.envs.Piecewise([MEANS, MEANS[::-1]], [250]),
-    )
+    thompson, drifting = bb.Thompson(bb.BetaBernoulli()), bb.envs.Piecewise([MEANS, MEANS[::-1]])
     for name, policy, env, options in [
         ("top 3", thompson, standard, {"select": bb.TopK(3)}),
         ("cascade", thompson, bb.envs.Cascade(MEANS), {"select": bb.TopK(3)}),

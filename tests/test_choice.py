@@ -40,3 +40,18 @@ def test_an_impossible_choice_raises_or_is_marked(scores, arms, message):
 
 def test_nan_on_an_unavailable_row_is_harmless():
     assert bb.choose(0, [np.nan, 1], offer(0, 1)) == 1
+
+
+@pytest.mark.parametrize("rows", [13, 23, 144])
+def test_a_batch_of_choices_among_many_rows_equals_single_ones(rows):
+    rng, keys = np.random.default_rng(0), jax.random.split(jax.random.key(0), 20)
+    scores, available = 1.0 * rng.integers(3, size=(20, rows)), rng.random((20, rows)) < 0.5
+    scores[0], available[1], scores[2, -1], available[2, -1] = -np.inf, False, np.nan, True
+
+    @jax.jit
+    def choose(key, scores, available):
+        return bb.choose(key, scores, bb.Arms(np.arange(rows), rows, available=available))
+
+    single = [int(choose(*each)) for each in zip(keys, scores, available, strict=True)]
+    assert jax.vmap(choose)(keys, scores, available).tolist() == single
+    assert single[1:3] == [-1, -1]

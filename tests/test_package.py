@@ -33,6 +33,26 @@ print(jax._src.xla_bridge.backends_are_initialized())
     assert run(sys.executable, "-c", program, cwd=ROOT).split() == ["False", "[]", "[]", "False"]
 
 
+def test_a_plain_study_waits_for_no_library_but_jax():
+    program = """
+import sys, bayesband as bb
+bb.BayesUCB(bb.BetaBernoulli()), bb.envs.Bernoulli([0.1, 0.2]), bb.simulate
+print([name for name in ("numpyro", "scipy.special", "pandas") if name in sys.modules])
+"""
+    assert run(sys.executable, "-c", program, cwd=ROOT) == "[]\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME names the folder on Linux")
+def test_the_command_keeps_its_compiled_code_and_says_nothing_of_it(tmp_path):
+    command = [sys.executable, "-m", "bayesband", "compare", "--means", "0.1", "0.2"]
+    clean = {name: os.environ[name] for name in os.environ if not name.startswith(("JAX", "TF_"))}
+    options = {"env": clean | {"XDG_CACHE_HOME": str(tmp_path)}, "capture_output": True}
+    first, second = (subprocess.run([*command, "--policies", "UCB1"], **options) for _ in range(2))
+    assert list(tmp_path.glob("bayesband/*/*play_on*"))
+    assert b"UCB1" in first.stdout
+    assert (second.stdout, second.stderr) == (first.stdout, b"")
+
+
 def test_advice_imports_no_jax(tmp_path):
     (tmp_path / "log.csv").write_text("arm,reward\na,1\nb,0\n")
     program = """

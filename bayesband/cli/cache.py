@@ -1,6 +1,7 @@
 """Keeping compiled code from one command to the next."""
 
 import os
+import platform
 import sys
 
 import platformdirs
@@ -10,7 +11,9 @@ def keep_compiled_code() -> None:
     """Turn on JAX's persistent cache. What the user has set, or loaded already, stands."""
     if "jax" in sys.modules:
         return
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("bayesband"))
+    # Hosts that share a home may have different CPUs.
+    folder = platformdirs.user_cache_path("bayesband") / platform.node()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     # On each hit jaxlib 0.10 logs, wrongly, that the code is for another CPU (jax-ml/jax#38445).
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -36,7 +36,7 @@ def product(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
-def horner(coefficients: list[float], x: Array) -> Any:
+def horner(coefficients: list[Any], x: Any) -> Any:
     """A polynomial, with its highest power first."""
     return functools.reduce(lambda total, term: total * x + term, coefficients)
 

@@ -75,7 +75,7 @@ def _(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Arr
 
     def along(da: float, db: float) -> Array:
         shapes, step = (a, b), (jnp.full_like(a, da), jnp.full_like(b, db))
-        at, moved = jax.jvp(lambda *ab: _mass(*ab, _log_peak_density(*ab), shift), shapes, step)
+        at, moved = jax.jvp(lambda a, b: _mass(a, b, _log_peak_density(a, b), shift), shapes, step)
         refined = jnp.where(at.below, -1, 1) * moved.log_mass / at.hazard
         _, central = jax.jvp(lambda a, b: _saddlepoint(*_shares(a, b), z), shapes, step)
         return jnp.where(_needs_refining(a, b, z), refined, central)

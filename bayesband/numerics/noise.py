@@ -6,7 +6,7 @@ longer than the rest of a round. This is the same cipher, unrolled.
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -101,7 +101,7 @@ def _normal_quantile(bits: Array) -> Array:
 
 @functools.cache
 def _normal_terms() -> list[float]:
-    def ratio(y: np.ndarray) -> np.ndarray:
+    def ratio(y: Any) -> Any:
         x = np.sqrt(-np.expm1(2 - (_MIDDLE + _HALF_WIDTH * y) ** 2))
         return math.sqrt(2) * scipy.special.erfinv(x) / x
 

@@ -63,9 +63,8 @@ def test_beta_draws_of_any_shapes_and_whatever_their_neighbours():
 def test_split_keys_are_jaxs_own(x64):
     keys = jax.random.split(KEY, 3)
     with jax.enable_x64(x64), jax.threefry_partitionable(True):
-        assert (
-            jax.vmap(lambda key: split_key(key, 5))(keys)[2] == jax.random.split(keys[2], 5)
-        ).all()
+        got = jax.vmap(lambda key: split_key(key, 5))(keys)
+        assert (got[2] == jax.random.split(keys[2], 5)).all()
 
 
 @pytest.mark.optimised
@@ -82,9 +81,8 @@ def test_poisson_draws_at_any_rate():
     assert (draws == draws.round()).all()
     # A uniform place within each count's own share of the distribution is uniform overall.
     within = np.random.default_rng(0).random(draws.shape)
-    levels = stats.poisson.cdf(draws, rates) - within * stats.poisson.pmf(
-        draws, 1.0 * rates.astype(float)
-    )
+    truth = stats.poisson(rates.astype(float))
+    levels = truth.cdf(draws) - within * truth.pmf(draws)
     assert stats.kstest(levels, "uniform").pvalue.min() > 1e-3
     assert_mean((levels[:, 2] - 0.5) * (levels[:, 3] - 0.5), 0)
 

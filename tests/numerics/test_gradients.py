@@ -17,7 +17,7 @@ def differences(function, arguments, place):
     def moved(factor):
         return function(*(x * factor if i == place else x for i, x in enumerate(arguments)))
 
-    return (moved(1 + 1e-5) - moved(1 - 1e-5)) / (2e-5 * arguments[place])
+    return (moved(1.001) - moved(0.999)) / (0.002 * arguments[place])
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,5 @@ def test_rounds_played_side_by_side_are_those_played_in_turn(policy, options, mo
 
     at_once = play()
     monkeypatch.setattr(blocks, "_LEAST_ROUNDS", 10**6)
-    jax.tree.map(
-        lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-6, atol=1e-4), at_once, play()
-    )
+    for got, want in zip(*map(jax.tree.leaves, (at_once, play())), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-6, atol=1e-4)
