@@ -49,7 +49,7 @@ def test_the_command_keeps_its_compiled_code_and_says_nothing_of_it(tmp_path):
     options = {"env": clean | {"XDG_CACHE_HOME": str(tmp_path)}, "capture_output": True}
     first, second = (subprocess.run([*command, "--policies", "UCB1"], **options) for _ in range(2))
     assert list(tmp_path.glob("bayesband/*/*play_on*"))
-    assert b"UCB1" in first.stdout
+    assert b"ucb1" in first.stdout
     assert (second.stdout, second.stderr) == (first.stdout, b"")
 
 

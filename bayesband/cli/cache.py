@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import warnings
 
 import platformdirs
 
@@ -17,3 +18,5 @@ def keep_compiled_code() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     # On each hit jaxlib 0.10 logs, wrongly, that the code is for another CPU (jax-ml/jax#38445).
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # A home that cannot be written to costs only time.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -25,6 +25,8 @@ from bayesband.simulation.runs import Outcome, plays_alone
 _SECONDS_BEFORE_BAR = 2.0
 # Any number of checkpoints up to this shares compiled code.
 _USUAL_CHECKPOINTS = 200
+# A first guess, which usually spares a second compilation.
+_BYTES_A_DRAW = 32
 
 
 def play_in_chunks(
@@ -43,12 +45,13 @@ def play_in_chunks(
     footprint = checked_footprint(run, num_runs, len(checkpoints), horizon * record)
     spare = max(_USUAL_CHECKPOINTS - len(checkpoints), 0) * on_cpu(mesh)
     job = key, packed, np.pad(checkpoints, (0, spare), "edge"), num_runs, record
-    effort = horizon * (PolicyAbility.num_draws.of(game.policy) or 1)
-    first_plan = plan_for(footprint, num_runs, effort, mesh, alone)
+    draws = (PolicyAbility.num_draws.of(game.policy) or 0) * len(run.pulls)
+    footprint = footprint._replace(scratch=_BYTES_A_DRAW * draws)
+    first_plan = plan_for(footprint, num_runs, horizon, mesh, alone)
     programs = compile_programs(*job, first_plan, mesh)
     # A policy that takes many draws can need far more memory in a round than between rounds.
-    footprint = footprint._replace(scratch=programs.scratch)
-    size, threads = plan = plan_for(footprint, num_runs, effort, mesh, alone)
+    footprint = footprint._replace(scratch=max(programs.scratch, footprint.scratch))
+    size, threads = plan = plan_for(footprint, num_runs, horizon, mesh, alone)
     if plan != first_plan:
         programs = compile_programs(*job, plan, mesh)
     if programs.calls_lapack and not alone:

@@ -28,8 +28,9 @@ _CPU_SMALL_STATE, _SMALL_STATE_BYTES = _CPU._replace(runs=2048), 400
 _USUAL_ACCELERATOR_BYTES = 2**34
 _VECTOR_LANES = 8
 # Studies share compiled code if their chunks have one size. Padding to it must cost far less than
-# compiling, and is counted as bytes of state times effort.
+# compiling, and is counted as bytes of state times rounds.
 _USUAL_SIZES, _CHEAP_PADDING = (1, 2, 8, 32, 128, 512), 2**27
+_STATE_TO_SCRATCH = 16  # A round that needs more than this is counted by its scratch.
 
 
 class Plan(NamedTuple):
@@ -60,9 +61,9 @@ def checked_footprint(
 
 
 def plan_for(
-    footprint: Footprint, num_runs: int, effort: int, mesh: Mesh | None, alone: bool = False
+    footprint: Footprint, num_runs: int, horizon: int, mesh: Mesh | None, alone: bool = False
 ) -> Plan:
-    """`effort` is a run's rounds times their draws. Every host of a mesh comes to one plan."""
+    """Every host of a mesh comes to the same plan."""
     working, kept, scratch = footprint
     if on_cpu(mesh):
         most = _CPU_SMALL_STATE if working <= _SMALL_STATE_BYTES else _CPU
@@ -80,7 +81,8 @@ def plan_for(
         share += -share % _VECTOR_LANES
     if usual := [size for size in _USUAL_SIZES if size <= largest]:
         size = next((size for size in usual if size >= each), usual[-1])
-        if on_cpu(mesh) and -each % size * effort * working <= _CHEAP_PADDING:
+        weight = max(working, scratch // _STATE_TO_SCRATCH)
+        if on_cpu(mesh) and -each % size * horizon * weight <= _CHEAP_PADDING:
             share = size
     return Plan(share * num_devices, min(threads, math.ceil(num_runs / share)))
 
