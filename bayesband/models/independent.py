@@ -20,7 +20,7 @@ class IndependentModel(Frozen):
     """A model with one posterior for each arm, which depends only on that arm's moments.
 
     A subclass gives the NumPyro definition as `__call__`, and the posterior of `mu` as
-    `_upper_quantiles`, `_means` and `_deviations`.
+    `_upper_quantiles`, `_draw`, `_means` and `_deviations`.
     """
 
     _needs_variance: ClassVar[bool] = False
@@ -74,7 +74,7 @@ class IndependentModel(Frozen):
         return jnp.zeros(moments.size.shape, bool)
 
     def _draw(self, noise: Noise, moments: Moments) -> dict[str, Array]:
-        return {"mu": self._upper_quantiles(moments, noise.uniform())}
+        raise NotImplementedError
 
 
 @saved_as("model", "moments")

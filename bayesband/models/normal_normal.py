@@ -8,6 +8,7 @@ from bayesband.checks import FINITE, POSITIVE
 from bayesband.frozen import Setting, setting
 from bayesband.models.independent import IndependentModel
 from bayesband.numerics.moments import Moments
+from bayesband.numerics.noise import Noise
 from bayesband.numerics.quantiles import normal_upper_quantile
 
 
@@ -39,11 +40,13 @@ class NormalNormal(IndependentModel):
             numpyro.sample("reward", likelihood, obs=reward)
 
     def _upper_quantiles(self, moments: Moments, tail: Array) -> Array:
-        scale = 1 / jnp.hypot(1 / self.prior_scale, jnp.sqrt(moments.size) / self.noise_scale)
-        return self._means(moments) + scale * normal_upper_quantile(tail)
+        return self._means(moments) + self._deviations(moments) * normal_upper_quantile(tail)
+
+    def _draw(self, noise: Noise, moments: Moments) -> dict[str, Array]:
+        return {"mu": self._means(moments) - self._deviations(moments) * noise.normal()}
 
     def _deviations(self, moments: Moments) -> Array:
-        return (self.prior_scale**-2 + moments.size / self.noise_scale**2) ** -0.5
+        return 1 / jnp.hypot(1 / self.prior_scale, jnp.sqrt(moments.size) / self.noise_scale)
 
     def _means(self, moments: Moments) -> Array:
         prior_count = jnp.square(self.noise_scale / self.prior_scale)

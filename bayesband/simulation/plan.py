@@ -30,6 +30,7 @@ _VECTOR_LANES = 8
 # Studies share compiled code if their chunks have one size. Padding to it must cost far less than
 # compiling, and is counted as bytes of state times rounds.
 _USUAL_SIZES, _CHEAP_PADDING = (1, 2, 8, 32, 128, 512), 2**27
+_LONG_STUDY = 2**33  # From here on, the largest chunks save more time than compiling takes.
 _STATE_TO_SCRATCH = 16  # A round that needs more than this is counted by its scratch.
 
 
@@ -81,8 +82,8 @@ def plan_for(
         share += -share % _VECTOR_LANES
     if usual := [size for size in _USUAL_SIZES if size <= largest]:
         size = next((size for size in usual if size >= each), usual[-1])
-        weight = max(working, scratch // _STATE_TO_SCRATCH)
-        if on_cpu(mesh) and -each % size * horizon * weight <= _CHEAP_PADDING:
+        cost = horizon * max(working, scratch // _STATE_TO_SCRATCH)
+        if on_cpu(mesh) and -each % size * cost <= _CHEAP_PADDING and each * cost < _LONG_STUDY:
             share = size
     return Plan(share * num_devices, min(threads, math.ceil(num_runs / share)))
 
