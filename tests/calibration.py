@@ -16,7 +16,7 @@ def coverage(inference, model, arms, horizon, num_runs=1000):
 
     def holds(run):
         number, posterior = run
-        truth = Game(bb.Uniform(), env, Schedule(1, 1, 0)).start(jax.random.fold_in(KEY, number))
+        truth = Game(bb.Uniform(), env, Schedule(1, 1, 0)).start(KEY, number)
         means = env.step(KEY, truth.env_state, 1)[1].means
         lower, upper = jax.lax.map(
             lambda t: posterior.upper_quantile(arms, t), np.array([0.95, 0.05])
