@@ -8,7 +8,7 @@ from jax import Array
 
 from bayesband.arms import Arms
 from bayesband.checks import as_size, is_traced
-from bayesband.numerics.arrays import as_float, fold_rows
+from bayesband.numerics.arrays import as_float
 from bayesband.numerics.sums import fading
 from bayesband.observations import Observations
 from bayesband.saved_names import saved_as
@@ -106,7 +106,7 @@ class RowBuffer(NamedTuple):
 
     @jax.jit(static_argnames="head")
     def _merged(self, new: Rows, head: int) -> "RowBuffer":
-        def merge(buffer: RowBuffer, row: Rows) -> RowBuffer:
+        def merge(buffer: RowBuffer, row: Rows) -> tuple[RowBuffer, Array]:
             first = buffer.first(head)
             is_open = (first.arm == row.arm) & (first.size > 0) & (first.size < _MOST_POOLED)
             place = is_open.argmax()
@@ -114,11 +114,19 @@ class RowBuffer(NamedTuple):
             repeats = is_open[place] & jnp.all(old.features == row.features)
             row = _sum_of(row, old, repeats)
             place = jnp.where(repeats, place, buffer.length)
-            place = jnp.where(kept := _kept(row), place, len(buffer.size))
+            place = jnp.where(kept := _kept(row), place, len(self.size))
             rows = jax.tree.map(lambda x, y: x.at[place].set(y, mode="drop"), buffer.rows, row)
-            return RowBuffer._make([*rows, buffer.length + (kept & ~repeats)])
+            return RowBuffer._make([*rows, buffer.length + (kept & ~repeats)]), place
 
-        return fold_rows(merge, self, new)
+        if len(new.size) == 1:
+            return merge(self, jax.tree.map(lambda column: column[0], new))[0]
+        # XLA copies the loop's state at every row, so the loop holds only the head.
+        top, places = jax.lax.scan(merge, RowBuffer(*self.first(head), self.length), new)
+        rows = jax.tree.map(
+            lambda old, x, first: old.at[places].set(x, mode="drop").at[:head].set(first),
+            *(self.rows, new, top.rows),
+        )
+        return RowBuffer._make([*rows, top.length])
 
     def _with_room(self, length: int) -> "RowBuffer":
         if length <= len(self.size):
