@@ -24,6 +24,7 @@ OPTIONS = {name: {"num_draws": 1000} for name in TWINS} | {
 BY_NUTS = [name for name in FILES if name != "neural_net"]
 BY_SMC = [name for name in BY_NUTS if name not in ("horseshoe", "spike_slab")]
 SIZES = {"hierarchical_clicks": 10, "pricing": 20, "gaussian_process": 30}
+CALIBRATED_IN_CI = {"hierarchical_clicks", "pricing"}
 ARMS = bb.Arms.from_features([[1, 0.2], [-0.5, 1], [0.3, 0.3]])
 
 
@@ -37,7 +38,7 @@ def test_the_model_is_accepted_and_its_rewards_lie_in_its_support(name):
     assert np.isfinite(offer.means).all()
 
 
-@pytest.mark.parametrize("name", slow_unless(BY_NUTS, quick=[], headline=set(BY_NUTS) - set(SIZES)))
+@pytest.mark.parametrize("name", slow_unless(BY_NUTS, [], set(BY_NUTS) - CALIBRATED_IN_CI))
 def test_under_nuts_the_model_learns_its_own_truth(name):
     model, played = runpy.run_path(FILES[name])["model"], ARMS.take([0, 1, 2] * 10)
     env = bb.envs.FromModel(model, played)
@@ -63,7 +64,7 @@ def test_under_nuts_the_model_learns_its_own_truth(name):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", slow_unless(BY_SMC, [], headline=SIZES))
+@pytest.mark.parametrize("name", slow_unless(BY_SMC, [], CALIBRATED_IN_CI))
 def test_under_smc_the_model_is_calibrated_inside_compiled_games(name):
     model = runpy.run_path(FILES[name])["model"]
     num_arms = SIZES.get(name)
