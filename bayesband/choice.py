@@ -41,7 +41,11 @@ def choose(key: Key, scores: Any, arms: Arms) -> Array:
 
 
 def best_rows(scores: Array, available: Array) -> Array:
-    """Which available rows share the highest score: none, if one of theirs is NaN."""
+    """Which available rows share the highest score: none, if one of theirs is NaN.
+
+    Scores that end in a product and a sum must come from `computed_apart`. Otherwise XLA may work
+    them out twice, rounded in two ways, and then none equals the highest.
+    """
     highest = jnp.max(scores, where=available, initial=-jnp.inf)
     return available & (scores == highest) & ~(jnp.isnan(scores) & available).any()
 

@@ -76,6 +76,8 @@ def remember(agent):
     played = [agent.names[row % len(agent.names)] for row in range(len(PAST))]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* ignores the context")
+        if agent.policy is KINDS["NUTS-discrete"]:  # Its short warm-up may leave a long step.
+            warnings.filterwarnings("ignore", r"\d of 200 draws diverged")
         agent.observe(played, PAST, [CONTEXTS[name] for name in played], probability=0.4)
     for _ in range(3):
         agent.choose(CONTEXTS)

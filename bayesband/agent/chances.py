@@ -10,7 +10,9 @@ from jax import Array
 from bayesband.abilities import PolicyAbility, PosteriorAbility, posterior_of
 from bayesband.arms import Arms, availability
 from bayesband.choice import best_rows
-from bayesband.numerics.maximum import COARSE, MEDIUM, largest_of, tails
+from bayesband.numerics.arrays import as_float
+from bayesband.numerics.layout import computed_apart
+from bayesband.numerics.maximum import MEDIUM, largest_of, tails
 from bayesband.packing import uses_input
 from bayesband.policies.randomized import evenly_over
 
@@ -26,7 +28,8 @@ def chances_of(policy: Any, key: Array, state: Any, arms: Arms, at_once: int) ->
     posterior, size = posterior_of(policy, state), len(arms.index)
 
     def shares(key: Array) -> Array:
-        best = best_rows(policy.scores(key, state, arms), availability(arms))
+        scores = computed_apart(as_float, policy.scores(key, state, arms))
+        best = best_rows(scores, availability(arms))
         return jnp.where(best.any(), evenly_over(best), jnp.nan)
 
     def add(total: Array, keys: Array) -> tuple[Array, None]:
@@ -67,7 +70,8 @@ def drawn(chances: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def integrated(posterior: Any, arms: Arms) -> Array:
     """Those of a policy that `plays_independent_draws`, by quadrature."""
-    available, levels = availability(arms), tails(MEDIUM if len(arms.index) <= 64 else COARSE)
+    available, levels = availability(arms), tails(MEDIUM)
     quantiles = jax.vmap(lambda tail: posterior.upper_quantile(arms, tail), out_axes=1)(levels)
-    chances = largest_of(quantiles, available, available.argmax())[0]
+    stride = 1 if len(arms.index) <= 64 else 4
+    chances = largest_of(quantiles, available, available.argmax(), stride)[0]
     return jnp.where((jnp.isnan(quantiles).any(axis=1) & available).any(), jnp.nan, chances)

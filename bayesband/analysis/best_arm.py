@@ -11,7 +11,8 @@ from bayesband.arms import Arms, availability
 from bayesband.checks import Key, as_key, is_traced, require_methods
 from bayesband.choice import best_rows
 from bayesband.numerics.arrays import as_float
-from bayesband.numerics.maximum import COARSE, FINE, largest_of, tails
+from bayesband.numerics.layout import computed_apart
+from bayesband.numerics.maximum import FINE, largest_of, tails
 from bayesband.packing import pack, unpack
 from bayesband.protocols import Posterior
 
@@ -20,7 +21,6 @@ _LEAST_DRAWS = 2**15
 # A value is one row of one draw. The first limit bounds memory, the second time.
 _VALUES_A_BATCH, _MOST_VALUES = 2**17, 2**30
 _LARGEST_BATCH = 2**12
-_MOST_FINE = 4096  # rows, past which quadrature is coarser, to bound its memory
 
 
 class Standing(NamedTuple):
@@ -89,11 +89,7 @@ def _standing(key: Array, packed: Any, arms: Arms, needs_mean: Array) -> Standin
     posterior = unpack(packed)
     mean = as_float(posterior.mean(arms))
     independent = PosteriorAbility.independent.of(posterior)
-    levels = (
-        tails(FINE if len(arms.index) <= _MOST_FINE else COARSE)
-        if independent
-        else jnp.full(1, 0.5)
-    )
+    levels = tails(FINE) if independent else jnp.full(1, 0.5)
     quantiles = as_float(jax.vmap(lambda tail: posterior.upper_quantile(arms, tail))(levels))
     has_mean = jnp.isfinite(mean)
     known = jnp.isfinite(quantiles).any(axis=0) & (has_mean | ~needs_mean)
@@ -130,7 +126,7 @@ def _sampled(
     batch = min(max(_VALUES_A_BATCH // size, 1), _LARGEST_BATCH)
 
     def draw(key: Array) -> tuple[Array, Array]:
-        values = as_float(posterior.sample(key, arms))
+        values = computed_apart(as_float, posterior.sample(key, arms))
         best = best_rows(values, contending)
         highest = jnp.max(values, where=contending, initial=-jnp.inf)
         return best / best.sum(), highest - values[leader]

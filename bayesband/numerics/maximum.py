@@ -14,9 +14,9 @@ from scipy import special
 
 # The lower end is as far as a float32 tail can be told from 1.
 _LOWEST_SCORE, _HIGHEST_SCORE = -5.0, 6.0
-# How many quantiles each variable is given by. The last two keep probabilities within about 0.001
-# and 0.005.
-FINE, MEDIUM, COARSE = 257, 65, 23
+# How many quantiles each variable is given by. The second keeps probabilities within about 0.001,
+# or 0.01 among thousands of variables.
+FINE, MEDIUM = 257, 65
 # Stands for log 0, and still subtracts from itself.
 _IMPOSSIBLE = -1e6
 
@@ -27,13 +27,16 @@ def tails(number: int) -> np.ndarray:
     return special.ndtr(-scores).astype(jnp.result_type(float))
 
 
-def largest_of(quantiles: Array, included: Array, leader: Array) -> tuple[Array, Array]:
+def largest_of(
+    quantiles: Array, included: Array, leader: Array, stride: int = 1
+) -> tuple[Array, Array]:
     """Each included variable's probability of being the largest, and E[largest − the leader].
 
     Args:
         quantiles: `float[n, m]`, each variable's upper quantiles at `tails(m)`.
         included: `bool[n]`, the variables that take part.
         leader: the position of one of them.
+        stride: by what factor to thin the grid of the integral. It divides m − 1.
     """
     scores, limit = -special.ndtri(tails(quantiles.shape[1])), jnp.finfo(quantiles.dtype).max / 4
     quantiles = jnp.where(included[:, None], jnp.clip(quantiles, -limit, limit), -limit)
@@ -48,7 +51,7 @@ def largest_of(quantiles: Array, included: Array, leader: Array) -> tuple[Array,
 
         return jnp.where(included[:, None], jax.vmap(of_one)(quantiles), 0)
 
-    grid, log_below = _follow_the_largest(quantiles.max(axis=0), log_cdfs)
+    grid, log_below = _follow_the_largest(quantiles.max(axis=0)[::stride], log_cdfs)
     # A first cell without width holds the mass of single points at the foot of the grid.
     foot = jnp.where(included & (quantiles[:, 0] >= grid[0]), _IMPOSSIBLE, log_below[:, 0])
     log_below = jnp.column_stack([foot, log_below])

@@ -49,11 +49,12 @@ class Fault(NamedTuple):
 
 
 def raise_first(faults: Fault, first_run: int, policy: object, support: Domain) -> None:
-    """Raise a ValueError for the first faulty run of a batch, if there is one."""
+    """Raise a ValueError for the earliest fault of a batch. Later ones may not have been reached."""
     faulty = np.flatnonzero(np.asarray(faults.kind))
     if not len(faulty):
         return
-    kind, t, value = (np.asarray(field)[faulty[0]] for field in faults)
+    run = faulty[np.asarray(faults.t)[faulty].argmin()]
+    kind, t, value = (np.asarray(field)[run] for field in faults)
     name = type(policy).__name__
     causes = {
         _NO_ARM: "no arm was available. The environment must offer at least one.",
@@ -64,4 +65,4 @@ def raise_first(faults: Fault, first_run: int, policy: object, support: Domain) 
         "It must return distinct available rows, padded with -1.",
         _BAD_REWARD: support.complaint(f"the reward paid to {name}", value),
     }
-    raise ValueError(f"In round {t} of run {first_run + faulty[0]}, {causes[kind]}")
+    raise ValueError(f"In round {t} of run {first_run + run}, {causes[kind]}")

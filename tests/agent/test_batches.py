@@ -80,6 +80,14 @@ def test_quadrature_finds_one_narrow_arm_among_wide_ones(others):
     assert agent.probabilities()[0] == pytest.approx(want, abs=0.01 if others > 2 else 0.001)
 
 
+def test_quadrature_resolves_the_far_tails_of_a_thousand_new_arms():
+    # Beta(a, 1) has the CDF x^a, so each arm is best in proportion to its a.
+    agent = bb.Agent(bb.Thompson(bb.BetaBernoulli()), range(1000), seed=0)
+    agent.observe_summary([0, 1], [999, 499], [1, 1])
+    found = agent.probabilities()
+    assert [found[0], found[1]] == pytest.approx([1000 / 2498, 500 / 2498], abs=0.01)
+
+
 def test_slates_follow_the_order_of_one_joint_draw():
     agent, exact = informed()
     orders = np.argsort(-exact.rvs((400_000, 3), random_state=0), axis=1)

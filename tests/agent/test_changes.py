@@ -75,6 +75,7 @@ def test_explore_first_stays_with_its_winner_when_a_loser_is_removed():
         ["GaussianLinear", "reference"],
     ),
 )
+@pytest.mark.filterwarnings(r"ignore:\d of 200 draws diverged")  # NUTS-discrete: see lives.py
 def test_a_retracted_observation_leaves_no_trace(kind):
     agent = lived(kind)
     before = agent.scores(CONTEXTS)

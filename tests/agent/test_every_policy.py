@@ -56,7 +56,10 @@ def test_forgetting_everything_leads_back_to_the_prior(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", slow_unless([k for k in KINDS if k not in [*SAMPLED, "BayesOptimal"]], ["MOSS"])
+    "kind",
+    slow_unless(
+        [k for k in KINDS if k not in [*SAMPLED, "BayesOptimal"]], ["MOSS", "EllipsoidUCB"]
+    ),
 )
 def test_an_arm_added_and_removed_again_leaves_no_trace(kind):
     agent = lived(kind)

@@ -79,7 +79,7 @@ def test_means_near_a_billion(counts):
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_eighty_arms_and_ten_thousand():
+def test_eighty_arms():
     won = np.random.default_rng(0).binomial(125, 0.01, 80)
     probability, loss = by_quadrature(stats.beta, won + 1, 126 - won)
     posterior, arms = clicks(won, [125] * 80), bb.Arms.independent(80)
@@ -87,6 +87,8 @@ def test_eighty_arms_and_ten_thousand():
         np.testing.assert_allclose(probability_best(0, each, arms), probability, atol=0.002)
         np.testing.assert_allclose(expected_loss(0, each, arms), loss, rtol=0.01)
 
+
+def test_ten_thousand_arms():
     # Beta(a, 1) has the CDF x^a, so each arm is best in proportion to its a.
     shapes, arms = np.r_[10_000, 5000, np.ones(9998)], bb.Arms.independent(10_000)
     found = probability_best(0, bb.BetaBernoulli(alpha=shapes).prior(0, arms), arms)
