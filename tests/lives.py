@@ -41,6 +41,8 @@ SAMPLED = {
     "Gibbs-own-sweep": bb.BayesUCB(bb.Gibbs(coins), tail=0.1),
     "Gibbs-collapsed": bb.BayesUCB(bb.Gibbs(bb.SpikeSlabLinear()), tail=0.1),
 }
+# Only NUTS-discrete takes 200 draws. One step size cannot suit a coefficient that is in and out.
+MAY_DIVERGE = r"ignore:\d+ of 200 draws diverged"
 MODELS = {
     "binarize": bb.BetaBernoulli(0.5, 2, binarize=True),
     "NormalNormal": bb.NormalNormal(2, 0.5, 3),
@@ -76,8 +78,6 @@ def remember(agent):
     played = [agent.names[row % len(agent.names)] for row in range(len(PAST))]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* ignores the context")
-        if agent.policy is KINDS["NUTS-discrete"]:  # Its short warm-up may leave a long step.
-            warnings.filterwarnings("ignore", r"\d of 200 draws diverged")
         agent.observe(played, PAST, [CONTEXTS[name] for name in played], probability=0.4)
     for _ in range(3):
         agent.choose(CONTEXTS)

@@ -49,7 +49,7 @@ class Fault(NamedTuple):
 
 
 def raise_first(faults: Fault, first_run: int, policy: object, support: Domain) -> None:
-    """Raise a ValueError for the earliest fault of a batch. Later ones may not have been reached."""
+    """Raise a ValueError for the earliest fault of a batch, which stops soon after it."""
     faulty = np.flatnonzero(np.asarray(faults.kind))
     if not len(faulty):
         return

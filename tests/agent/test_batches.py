@@ -10,7 +10,7 @@ from scipy import integrate, stats
 
 import bayesband as bb
 from tests.agent.test_agent import NAMES, rows, thompson
-from tests.lives import CONTEXTS, KINDS, lived
+from tests.lives import CONTEXTS, KINDS, MAY_DIVERGE, lived
 from tests.support import assert_mean, assert_shares, compilations, slow_unless
 
 
@@ -21,6 +21,7 @@ def informed():
 
 
 @pytest.mark.parametrize("kind", slow_unless(KINDS, ["Thompson", "Exp3"], ["UCB1", "LinUCB"]))
+@pytest.mark.filterwarnings(MAY_DIVERGE)
 def test_a_batch_matches_single_calls_in_distribution(kind):
     agent, size = lived(kind), 600
     batch = list(agent.choose_many(size, CONTEXTS))

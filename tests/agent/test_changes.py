@@ -70,12 +70,12 @@ def test_explore_first_stays_with_its_winner_when_a_loser_is_removed():
 @pytest.mark.parametrize(
     "kind",
     slow_unless(
-        [k for k in KINDS if k != "Laplace-own-model"],
+        # NUTS-discrete's 200 draws vary by more than these rewards move its scores.
+        [k for k in KINDS if k not in ("Laplace-own-model", "NUTS-discrete")],
         ["BayesUCB", "UCB1Tuned", "HybridLinUCB", "Exp3"],
         ["GaussianLinear", "reference"],
     ),
 )
-@pytest.mark.filterwarnings(r"ignore:\d of 200 draws diverged")  # NUTS-discrete: see lives.py
 def test_a_retracted_observation_leaves_no_trace(kind):
     agent = lived(kind)
     before = agent.scores(CONTEXTS)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import bayesband as bb
-from tests.lives import CONTEXTS, FEATURES, KINDS, PAST, SAMPLED, lived, play_on
+from tests.lives import CONTEXTS, FEATURES, KINDS, MAY_DIVERGE, PAST, SAMPLED, lived, play_on
 from tests.support import slow_unless
 from tests.test_package import ROOT
 
@@ -20,6 +20,7 @@ CANNOT_FORGET = ["FiniteHorizonGittins", "BayesOptimal", "Windowed"]
 @pytest.mark.parametrize(
     "kinds", [QUICK, pytest.param([k for k in KINDS if k not in QUICK], marks=pytest.mark.slow)]
 )
+@pytest.mark.filterwarnings(MAY_DIVERGE)
 def test_a_new_process_continues_with_the_same_choices(kinds, tmp_path):
     unbroken = {}
     for kind in kinds:
