@@ -19,7 +19,8 @@ TWINS = {
     "spike_slab": bb.SpikeSlabLinear(),
 }
 OPTIONS = {name: {"num_draws": 1000} for name in TWINS} | {
-    "horseshoe": {"target_accept_prob": 0.99}
+    "horseshoe": {"target_accept_prob": 0.99},
+    "spike_slab": {"num_draws": 4000},  # At 1,000 its far tail varies by 0.3 sd between seeds.
 }
 BY_NUTS = [name for name in FILES if name != "neural_net"]
 BY_SMC = [name for name in BY_NUTS if name not in ("horseshoe", "spike_slab")]

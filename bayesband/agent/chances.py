@@ -70,7 +70,7 @@ def drawn(chances: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def integrated(posterior: Any, arms: Arms) -> Array:
     """Those of a policy that `plays_independent_draws`, by quadrature."""
-    available, levels = availability(arms), tails(MEDIUM)
+    available, levels = availability(arms), jnp.asarray(tails(MEDIUM))
     quantiles = jax.vmap(lambda tail: posterior.upper_quantile(arms, tail), out_axes=1)(levels)
     stride = 1 if len(arms.index) <= 64 else 4
     chances = largest_of(quantiles, available, available.argmax(), stride)[0]

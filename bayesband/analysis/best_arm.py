@@ -89,7 +89,7 @@ def _standing(key: Array, packed: Any, arms: Arms, needs_mean: Array) -> Standin
     posterior = unpack(packed)
     mean = as_float(posterior.mean(arms))
     independent = PosteriorAbility.independent.of(posterior)
-    levels = tails(FINE) if independent else jnp.full(1, 0.5)
+    levels = jnp.asarray(tails(FINE)) if independent else jnp.full(1, 0.5)
     quantiles = as_float(jax.vmap(lambda tail: posterior.upper_quantile(arms, tail))(levels))
     has_mean = jnp.isfinite(mean)
     known = jnp.isfinite(quantiles).any(axis=0) & (has_mean | ~needs_mean)

@@ -64,7 +64,7 @@ class Game(NamedTuple):
     def slate_size(self, arms: Arms) -> int:
         if self.select is None:
             return 1
-        scores = jax.ShapeDtypeStruct(arms.index.shape, float)
+        scores = jax.ShapeDtypeStruct(arms.index.shape, jnp.result_type(float))
         return len(
             jax.eval_shape(partial(selected, self.select, jax.random.key(0)), scores, arms).rows
         )
