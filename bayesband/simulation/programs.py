@@ -49,13 +49,14 @@ def compile_programs(
     start = key, packed, np.int32(num_runs)
     fixed = plan.size, len(checkpoints), record, mesh, on_cpu(mesh)
     # Tracing holds Python's lock and compiling does not, so each program compiles meanwhile.
-    with ThreadPoolExecutor() as pool:
+    # XLA uses every core for one, so two at once would only add up their memory.
+    with ThreadPoolExecutor(1) as pool:
         opening = _begin.trace(*start, number, *fixed)
         jobs = [pool.submit(_lowered(opening).compile)]
         jobs += [pool.submit(_lowered(_end.trace(opening.out_info, ending, mesh)).compile)]
         traced = _play_on.trace(opening.out_info, endless, checkpoints, number, mesh)
-        play_on = _lowered(traced).compile(options if on_cpu(mesh) else None)
-    begin, end = (job.result() for job in jobs)
+        jobs += [pool.submit(_lowered(traced).compile, options if on_cpu(mesh) else None)]
+    begin, end, play_on = (job.result() for job in jobs)
     if traced.jaxpr not in _facts:
         runs_on_a_device = plan.size // (1 if mesh is None else mesh.size)
         scratch = play_on.memory_analysis().temp_size_in_bytes // runs_on_a_device
