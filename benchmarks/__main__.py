@@ -1,6 +1,8 @@
 import argparse
 import importlib
 
+import jax
+
 from benchmarks.timing import print_machine
 
 PARTS = [
@@ -25,4 +27,5 @@ chosen = parser.parse_args().only
 print_machine()
 for name in chosen:
     print(f"\n## {name}\n")
+    jax.clear_caches()  # or a part would not pay for what an earlier one compiled
     importlib.import_module(f"benchmarks.{name}").report()

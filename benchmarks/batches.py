@@ -18,14 +18,16 @@ rng = np.random.default_rng(0)
 
 
 def show(job, players):
-    seconds = {name: measure(work, 9).seconds for name, work in players.items()}
+    # The machine's pace drifts within a second, so the players take turns.
+    turns = [[measure(work).seconds for work in players.values()] for _ in range(9)]
+    seconds = dict(zip(players, np.median(turns, axis=0), strict=True))
     for name, spent in seconds.items():
         ours = name == "bayesband"
         row(
             job * ours,
             name,
-            f"{1e3 * spent:.3g}",
-            "" if ours else f"{spent / seconds['bayesband']:.2g}×",
+            f"{1e3 * spent:,.1f}",
+            "" if ours else f"{spent / seconds['bayesband']:,.1f}×",
         )
 
 
