@@ -78,6 +78,15 @@ def test_devices_work_under_jit():
     assert (jax.jit(lambda: pulls(jax.devices()))() == pulls(None)).all()
 
 
+@pytest.mark.headline
+def test_a_model_that_makes_its_own_engine_plays_on_chosen_devices():
+    """It is first read inside a device's share."""
+    env = bb.envs.Contextual([[1.0, -1.0], [-1.0, 1.0]], family="bernoulli")
+    policy, options = bb.Thompson(bb.LogisticLinear(per_arm=True)), {"horizon": 12, "num_runs": 2}
+    shared = bb.simulate(0, policy, env, devices=jax.devices(), **options)
+    np.testing.assert_array_equal(shared.pulls, bb.simulate(0, policy, env, **options).pulls)
+
+
 @pytest.mark.parametrize("choose", [len, lambda devices: [], lambda devices: devices[:1] * 2])
 def test_anything_but_distinct_devices_is_refused(choose):
     with pytest.raises(ValueError, match="list of distinct devices"):

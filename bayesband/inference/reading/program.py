@@ -28,6 +28,8 @@ class Program:
     @classmethod
     def trace(cls, function: Callable[..., Any], **examples: Any) -> "Program":
         inputs = jax.eval_shape(lambda: jax.tree.map(_strongly_typed, examples))
+        # Without their sharding, since a program is kept and may serve other devices.
+        inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
         closed, shapes = jax.make_jaxpr(lambda named: function(**named), return_shape=True)(inputs)
         layout: Any = jax.tree.structure(shapes)
         return cls(closed.jaxpr, closed.consts, inputs, layout.unflatten(range(layout.num_leaves)))
