@@ -23,13 +23,11 @@ _kept: dict[tuple[str, bool], tuple[Structure, Programs]] = {}
 def read_model(model: Model, arms: Arms) -> Structure:
     """The model is traced anew each time, since a global that it reads may have changed."""
     size = arms.num_arms, num_features_of(arms)
-    # Within one device's share of the runs, JAX would refuse to lower what is digested.
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
-        reader, pinned = traced_if_possible(lambda model: Reader(model, *size), model)
-        is_concrete = reader.is_concrete
-        text = f"{size} {reader.digest}" if is_concrete else uuid.uuid4().hex
-        digest = hashlib.sha256(text.encode()).hexdigest()
-        structure, programs = _recall(digest) or _keep(digest, reader, pinned)
+    reader, pinned = traced_if_possible(lambda model: Reader(model, *size), model)
+    is_concrete = reader.is_concrete
+    text = f"{size} {reader.digest}" if is_concrete else uuid.uuid4().hex
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    structure, programs = _recall(digest) or _keep(digest, reader, pinned)
     if is_concrete and not is_traced(model):
         require_separable(structure, programs, leaves_of(structure, model))
     return replace(structure, pinned=pinned)
