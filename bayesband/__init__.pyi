@@ -1,24 +1,29 @@
-from . import bounds, envs, extend, offline
+from . import bounds, envs, extend, offline, stopping
 from .advice.advise import Advice, advise
 from .agent.agent import Agent, Decision
-from .analysis.best_arm import expected_loss, probability_best
 from .analysis.inference_data import to_arviz
 from .analysis.plots import plot_posteriors, plot_regret
 from .analysis.summary import summarize
 from .core.arms import Arms
+from .core.look import Look
 from .core.protocols import Environment, Inference, Policy, Posterior, Response, Round
 from .core.pytrees import Frozen, static
 from .core.selection import TopK, choose
+from .core.utilities import Guardrail, PerCost
+from .inference.best_arm import expected_loss, probability_best
 from .inference.discounted import Discounted
 from .inference.fit import fit
 from .inference.laplace.engine import Laplace
 from .inference.mcmc.gibbs import Gibbs
 from .inference.mcmc.nuts import NUTS
+from .inference.outcomes import Outcomes
 from .inference.smc.engine import SMC
+from .inference.utility import Utility
 from .models.beta_bernoulli import BetaBernoulli
 from .models.gamma_exponential import GammaExponential
 from .models.gamma_poisson import GammaPoisson
 from .models.gaussian_linear import GaussianLinear
+from .models.gaussian_process import GaussianProcess
 from .models.logistic_linear import LogisticLinear
 from .models.normal_gamma import NormalGamma
 from .models.normal_normal import NormalNormal
@@ -30,9 +35,11 @@ from .policies.drift.restarting import Restarting
 from .policies.drift.windowed import Windowed
 from .policies.exp3 import Exp3
 from .policies.explore_first import ExploreFirst
+from .policies.floored import Floored
 from .policies.gittins import FiniteHorizonGittins
 from .policies.gittins_discounted import Gittins
 from .policies.glm_ucb import GLMUCB
+from .policies.greedy import Greedy
 from .policies.information_directed import InformationDirected
 from .policies.kl_ucb import KLUCB
 from .policies.linear import EllipsoidUCB, HybridLinUCB, LinUCB
@@ -69,13 +76,17 @@ __all__ = [
     "Exp3",
     "ExploreFirst",
     "FiniteHorizonGittins",
+    "Floored",
     "Forgetting",
     "Frozen",
     "GammaExponential",
     "GammaPoisson",
     "GaussianLinear",
+    "GaussianProcess",
     "Gibbs",
     "Gittins",
+    "Greedy",
+    "Guardrail",
     "HybridLinUCB",
     "Identification",
     "IndexPolicy",
@@ -84,8 +95,11 @@ __all__ = [
     "Laplace",
     "LinUCB",
     "LogisticLinear",
+    "Look",
     "NormalGamma",
     "NormalNormal",
+    "Outcomes",
+    "PerCost",
     "Policy",
     "Posterior",
     "Proportional",
@@ -101,6 +115,7 @@ __all__ = [
     "UCB1Normal",
     "UCB1Tuned",
     "Uniform",
+    "Utility",
     "Windowed",
     "advise",
     "bounds",
@@ -117,6 +132,7 @@ __all__ = [
     "probability_best",
     "simulate",
     "static",
+    "stopping",
     "summarize",
     "sweep",
     "to_arviz",

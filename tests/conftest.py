@@ -16,6 +16,8 @@ if jaxlib.__version__.startswith("0.10."):
 
 # The workers of a parallel run inherit this. Their BLAS threads would only wait for each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# With a heap for each of XLA's threads, freed memory would seldom be used again.
+os.environ.setdefault("MALLOC_ARENA_MAX", "2")
 # Tracing makes so many objects that Python's usual collections take a seventh of the time.
 gc.set_threshold(100_000, 50, 100)
 matplotlib.use("Agg")
@@ -28,6 +30,15 @@ def compile_quickly(request):
     """Most tests spend their time compiling, so only those marked get optimised code."""
     optimised = request.node.get_closest_marker("optimised") is not None
     jax.config.update("jax_disable_most_optimizations", not optimised)
+
+
+@pytest.fixture(autouse=True)
+def drop_compiled_code():
+    """JAX keeps every program that it compiles, at about 2 MB each."""
+    yield
+    if len(jax.devices()[0].client.live_executables()) > 300:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

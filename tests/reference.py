@@ -6,7 +6,7 @@ import inspect
 from bayesband.core import hints
 from bayesband.core.pytrees import RELEASED_NAMES
 
-MODULES = ["", ".envs", ".bounds", ".offline", ".experiments", ".extend"]
+MODULES = ["", ".envs", ".bounds", ".offline", ".stopping", ".experiments", ".extend"]
 
 # Hints, and what only the library calls, are left out of the reference.
 UNLISTED = {

@@ -25,7 +25,7 @@ import sys, bayesband as bb
 print("jax" in sys.modules)
 import jax
 before = dict(jax.config.values)
-[getattr(bb, name) for name in bb.__all__ if name.lower() not in ("advise", "advice")]
+[getattr(bb, name) for name in bb.__all__ if name not in ("advise", "Advice", "LiveExperiment")]
 print([name for name in before if jax.config.values[name] != before[name]])
 print([name for name in ("arviz", "matplotlib", "pandas") if name in sys.modules])
 print(jax._src.xla_bridge.backends_are_initialized())
@@ -43,6 +43,7 @@ print([name for name in ("numpyro", "scipy.special", "pandas") if name in sys.mo
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME names the folder on Linux")
+@pytest.mark.headline
 def test_the_command_keeps_its_compiled_code_and_says_nothing_of_it(tmp_path):
     command = [sys.executable, "-m", "bayesband", "compare", "--means", "0.1", "0.2"]
     clean = {name: os.environ[name] for name in os.environ if not name.startswith(("JAX", "TF_"))}

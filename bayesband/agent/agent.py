@@ -1,22 +1,31 @@
 """The `Agent` that users hold. It checks each call, and applies it whole or not at all."""
 
-import functools
 import io
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import jax
 import numpy as np
 from jaxtyping import Shaped
 
 from bayesband.agent import choosing, learning, reports, saving
-from bayesband.agent.arms import ArmRegistry, Name, as_list, order_settings
+from bayesband.agent.arms import (
+    ArmRegistry,
+    Name,
+    as_list,
+    order_settings,
+    require_matching_columns,
+)
 from bayesband.agent.choosing import for_many_users, for_one_user
+from bayesband.agent.columns import Columns
 from bayesband.agent.inputs import read_request
+from bayesband.agent.precision import in_float64
 from bayesband.agent.state import KeyCounters, PendingChoices, Snapshot, StateStore
+from bayesband.agent.tally import Tally
 from bayesband.analysis.inference_data import to_arviz
 from bayesband.core.arms import Arms
 from bayesband.core.fork import require_usable_jax
+from bayesband.core.look import OfLook
 from bayesband.core.protocols import Policy, Posterior, require_policy
 from bayesband.core.tables import from_native
 from bayesband.core.validation import as_size
@@ -24,21 +33,6 @@ from bayesband.storage.archive import File
 
 if TYPE_CHECKING:
     import pandas
-
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def _in_float64(method: Method) -> Method:
-    """Run a method with this thread's JAX set to float64, and refuse a forked process."""
-
-    @functools.wraps(method)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        require_usable_jax()
-        # If Ctrl-C lands within the inner context's own code, the outer one still undoes it.
-        with jax.enable_x64(jax.enable_x64.value), jax.enable_x64():
-            return method(*args, **kwargs)
-
-    return cast(Method, call)
 
 
 class Decision(NamedTuple):
@@ -67,6 +61,9 @@ class Agent:
         names: the `K` arms, as text or numbers that all differ.
         features: `float[K, d]`, a row for each arm, or None.
         context_size: how many numbers a context holds. If None, the first call fixes it.
+        contexts_like: a table of contexts like those to come, or None. It fixes the columns and
+            their categories, for which text will do. Numbers are then standardised by its means and
+            standard deviations, and a category that is new or missing sets none of its columns.
         horizon: how many observations there will be, for a policy that uses that.
         seed: a whole number or a JAX key, which makes the choices repeatable. None takes fresh
             entropy.
@@ -84,7 +81,7 @@ class Agent:
     >>> agent.observe("green", 1)
     """
 
-    @_in_float64
+    @in_float64
     def __init__(
         self,
         policy: Policy,
@@ -92,16 +89,27 @@ class Agent:
         *,
         features: Any = None,
         context_size: int | None = None,
+        contexts_like: Any = None,
         horizon: int | None = None,
         seed: Any = None,
     ) -> None:
         require_policy("The policy", policy)
         registry = ArmRegistry.create(names, features)
         self._policy = order_settings(policy, registry.names)
+        if contexts_like is not None:
+            columns = Columns.like(contexts_like)
+            if context_size not in (None, columns.width):
+                raise ValueError(
+                    f"context_size is {context_size}, but contexts_like makes {columns.width} "
+                    "numbers of a context. Leave out context_size."
+                )
+            registry, context_size = replace(registry, context_columns=columns), columns.width
+            require_matching_columns(self._policy, registry)
         horizon = None if horizon is None else as_size("horizon", horizon)
         self._store = store = StateStore(self._policy, horizon)
         counts, keys = np.zeros(len(registry.names)), KeyCounters.from_seed(seed)
-        snapshot = Snapshot(store.allow_padding(registry), None, counts, keys, PendingChoices({}))
+        registry, tally = store.allow_padding(registry), Tally.empty(len(counts))
+        snapshot = Snapshot(registry, None, counts, keys, PendingChoices({}), tally)
         if context_size is None:
             store.require_traceable(registry)
         else:
@@ -123,7 +131,7 @@ class Agent:
         """The policy's posterior, in the float type that JAX is set to. Read it at `arms()`."""
         return reports.to_current_precision(self._posterior_in_float64())
 
-    @_in_float64
+    @in_float64
     def choose(self, context: Any = None, available: Any = None) -> Name:
         """Choose the arm to play.
 
@@ -140,7 +148,7 @@ class Agent:
         """
         return choosing.choose(self._store, context, available)
 
-    @_in_float64
+    @in_float64
     def choose_many(
         self, size: int | None = None, contexts: Any = None, available: Any = None
     ) -> Shaped[np.ndarray, " n"]:
@@ -160,7 +168,7 @@ class Agent:
         """
         return choosing.rank(self._store, 1, for_many_users(size, contexts, available))[:, 0]
 
-    @_in_float64
+    @in_float64
     def decide(self, context: Any = None, available: Any = None, floor: Any = 0.0) -> Decision:
         """Choose an arm, and give its probability to log for `bb.offline`.
 
@@ -182,7 +190,7 @@ class Agent:
         choices = choosing.decide(self._store, floor, for_one_user(context, available))
         return Decision(choices.names.tolist()[0], choices.propensities.item())
 
-    @_in_float64
+    @in_float64
     def decide_many(
         self, size: int | None = None, contexts: Any = None, available: Any = None, floor: Any = 0.0
     ) -> "pandas.DataFrame":
@@ -204,7 +212,7 @@ class Agent:
         choices = choosing.decide(self._store, floor, for_many_users(size, contexts, available))
         return reports.tabulate_decisions(choices, contexts)
 
-    @_in_float64
+    @in_float64
     def rank(self, k: int, context: Any = None, available: Any = None) -> list[Name]:
         """Choose a slate of arms.
 
@@ -223,7 +231,7 @@ class Agent:
         (slate,) = choosing.rank(self._store, k, for_one_user(context, available), pad=False)
         return [name for name in slate.tolist() if name is not None]
 
-    @_in_float64
+    @in_float64
     def rank_many(
         self, k: int, size: int | None = None, contexts: Any = None, available: Any = None
     ) -> Shaped[np.ndarray, "n k"]:
@@ -243,8 +251,15 @@ class Agent:
         """
         return choosing.rank(self._store, k, for_many_users(size, contexts, available))
 
-    @_in_float64
-    def observe(self, name: Any, reward: Any, context: Any = None, probability: Any = None) -> None:
+    @in_float64
+    def observe(
+        self,
+        name: Any,
+        reward: Any,
+        context: Any = None,
+        probability: Any = None,
+        outcomes: Any = None,
+    ) -> None:
         """Learn from one reward or from `n`, in any order and after any delay.
 
         Args:
@@ -253,15 +268,20 @@ class Agent:
             context: the context that it was chosen with, `float[c]` or `float[n, c]`.
             probability: the probability that it was chosen with, one number or `float[n]`. Exp3
                 needs it, and otherwise takes it from the arm's oldest unanswered choice.
+            outcomes: a dict or table with one number or `float[n]` for each further outcome of the
+                model.
 
         Raises:
-            ValueError: if a name is unknown, the policy does not accept a reward, a context does
-                not fit, or the lengths disagree. No row is then applied.
+            ValueError: if a name is unknown, the policy does not accept a reward or an outcome, one
+                is missing or unknown, a context does not fit, or the lengths disagree. No row is
+                then applied.
         """
         columns = {} if probability is None else {"probability": probability}
+        if outcomes is not None:
+            columns["outcomes"] = outcomes
         learning.observe(self._store, name, reward, context, **columns)
 
-    @_in_float64
+    @in_float64
     def observe_summary(
         self,
         name: Any,
@@ -270,6 +290,7 @@ class Agent:
         variance: Any = None,
         context: Any = None,
         probability: Any = None,
+        outcomes: Any = None,
     ) -> None:
         """Learn from many rewards by their summary, for one arm or for `n`.
 
@@ -280,6 +301,8 @@ class Agent:
             variance: their sample variance (ddof 1), for a policy that needs it.
             context: the context that they all had, `float[c]` or `float[n, c]`.
             probability: each arm's share of the traffic. Exp3 otherwise takes the counts' shares.
+            outcomes: the mean of each further outcome by name, one number or `float[n]`. A variance
+                that its model needs goes under a name such as "cost_variance".
 
         Raises:
             ValueError: as for `observe`, or if no such rewards can have that mean, or a variance is
@@ -287,24 +310,25 @@ class Agent:
         """
         count = np.nan if count is None else count
         columns = {"count": count, "variance": variance, "probability": probability}
-        learning.observe(self._store, name, mean, context, **columns)
+        learning.observe(self._store, name, mean, context, outcomes=outcomes, **columns)
 
-    @_in_float64
-    def retract(self, name: Any, reward: Any, context: Any = None) -> None:
+    @in_float64
+    def retract(self, name: Any, reward: Any, context: Any = None, outcomes: Any = None) -> None:
         """Take back one observation or `n`, so that they can be corrected.
 
         Args:
             name: as it was given to `observe`.
             reward: as it was given to `observe`.
             context: as it was given to `observe`.
+            outcomes: as they were given to `observe`.
 
         Raises:
             ValueError: if the policy cannot retract, `forget` has been called, or the state shows
                 that a row cannot have been observed. No row is then taken back.
         """
-        learning.retract(self._store, name, reward, context)
+        learning.retract(self._store, name, reward, context, outcomes)
 
-    @_in_float64
+    @in_float64
     def scores(self, context: Any = None) -> dict[Name, float]:
         """Find the scores that the next choice would go by. Looking changes no later choice.
 
@@ -319,7 +343,23 @@ class Agent:
         """
         return choosing.find_scores(self._store, context)
 
-    @_in_float64
+    @in_float64
+    def predict(self, contexts: Any = None) -> "pandas.DataFrame":
+        """Find what each arm is expected to pay each of `n` users.
+
+        Args:
+            contexts: as for `choose_many`, or one user's context.
+
+        Returns:
+            A pandas frame of posterior means, with a row for each user and a column for each arm.
+            If `contexts` is a pandas frame, it has the same index.
+
+        Raises:
+            ValueError: if the policy holds no posterior, or the contexts do not fit earlier ones.
+        """
+        return reports.predict(self._store, contexts)
+
+    @in_float64
     def probabilities(self, context: Any = None, available: Any = None) -> dict[Name, float]:
         """Find how likely each arm is to be chosen.
 
@@ -341,7 +381,7 @@ class Agent:
         probabilities = choosing.shared_probabilities(self._store, snapshot, request)
         return dict(zip(snapshot.registry.active_names, probabilities.tolist(), strict=True))
 
-    @_in_float64
+    @in_float64
     def position_probabilities(
         self, k: int, context: Any = None, available: Any = None
     ) -> "pandas.DataFrame":
@@ -363,7 +403,7 @@ class Agent:
         names, shares = choosing.find_position_probabilities(self._store, k, context, available)
         return reports.tabulate_positions(names, shares)
 
-    @_in_float64
+    @in_float64
     def summary(self, context: Any = None, control: Name | None = None) -> "pandas.DataFrame":
         """Summarise the posterior of each arm, as `bayesband advise` does.
 
@@ -379,13 +419,34 @@ class Agent:
             `probability_best` and `expected_loss`. With a control, each other arm gains `lift`,
             `lift_lower` and `lift_upper` (the median and central 95% interval of its mean over the
             control's, less 1), `probability_beats_control`, and likewise `difference` with its
-            bounds. A lift is NaN if the control's mean may be zero.
+            bounds. A lift is NaN if the control's mean may be zero. Under several outcomes each
+            gains columns such as `cost_mean`, `cost_lower` and `cost_upper`, the reward too. Under
+            a `Utility` all the other columns are of the utility.
 
         Raises:
             ValueError: if the policy holds no posterior, the context does not fit earlier ones, or
                 the control is not in play.
         """
         return reports.summarize(self._store, context, control)
+
+    @in_float64
+    def should_stop(self, rule: OfLook, context: Any = None) -> bool:
+        """Ask a stopping rule about the arms that are in play.
+
+        Its `Look` holds every reward that has arrived, whether or not the policy has forgotten it.
+
+        Args:
+            rule: a rule of `bb.stopping`, or any function from a `Look` to True or False.
+            context: as for `choose`, for a rule that reads the posterior.
+
+        Returns:
+            Whether the rule says to stop.
+
+        Raises:
+            ValueError: if the rule needs what the agent lacks: a posterior, a horizon, an outcome,
+                or the variance of rewards that came in a summary without one.
+        """
+        return reports.should_stop(self._store, rule, context)
 
     def restarts(self) -> dict[Name, list[int]]:
         """List when each arm was restarted, under `Restarting`.
@@ -413,7 +474,7 @@ class Agent:
         row = [features] if getattr(features, "ndim", 1) == 0 or np.isscalar(features) else features
         self.add_arms([name], None if features is None else [row])
 
-    @_in_float64
+    @in_float64
     def add_arms(self, names: Any, features: Any = None) -> None:
         """Add several arms.
 
@@ -439,7 +500,7 @@ class Agent:
         """
         self.remove_arms([name])
 
-    @_in_float64
+    @in_float64
     def remove_arms(self, names: Any) -> None:
         """Remove several arms.
 
@@ -452,7 +513,7 @@ class Agent:
         names = list(names) if isinstance(names, set | frozenset) else as_list(names)
         learning.change_arms(self._store, lambda registry: registry.remove(names))
 
-    @_in_float64
+    @in_float64
     def forget(self, factor: float) -> None:
         """Discount every arm's evidence. The prior stays as it is.
 
@@ -495,7 +556,7 @@ class Agent:
         rows = request.registry.candidates(request.contexts[0])
         return Arms(rows.index, rows.num_arms, rows.features)
 
-    @_in_float64
+    @in_float64
     def to_arviz(self) -> Any:
         """Convert the posterior for ArviZ.
 
@@ -509,7 +570,7 @@ class Agent:
         posterior = reports.extract_posterior(self._store, snapshot)
         return to_arviz(posterior, names=snapshot.registry.unique_labels())
 
-    @_in_float64
+    @in_float64
     def save(self, path: File) -> None:
         """Save everything. An earlier file at the path stays whole until the new one is.
 
@@ -524,7 +585,7 @@ class Agent:
             saving.save(path, self._policy, self._store)
 
     @classmethod
-    @_in_float64
+    @in_float64
     def load(cls, path: File, policy: Policy | None = None, seed: Any = None) -> Self:
         """Load an agent that was saved. No code is read from the file.
 
@@ -565,12 +626,16 @@ class Agent:
         policy = self._policy if saving.has_own_code(self._policy) else None
         return _unpickled, (type(self), file.getvalue(), policy)
 
-    @_in_float64
-    def _score_log(self, arm: Any, context: Any, size: int) -> tuple[np.ndarray, ...]:
+    @in_float64
+    def _score_log(
+        self, arm: Any, context: Any, size: int, may_drop_context: bool = False
+    ) -> tuple[np.ndarray, ...]:
         """Return what `offline.evaluate` needs, as `choosing.score_log` describes it."""
+        if may_drop_context and self._store.snapshot.registry.context_size == 0:
+            context = None
         return choosing.score_log(self._store, arm, context, size)
 
-    @_in_float64
+    @in_float64
     def _posterior_in_float64(self) -> Posterior:
         return reports.extract_posterior(self._store, self._store.snapshot)
 

@@ -19,6 +19,7 @@ from bayesband.core.arms import Arms, append_context, unchecked_arms
 from bayesband.core.jit_arguments import nodes
 from bayesband.core.pytrees import Frozen
 from bayesband.core.tables import from_native, order_by_name, positions_among
+from bayesband.inference.outcomes import ByOutcome
 from bayesband.models.exact import ExactModel
 
 Name = str | int | float
@@ -243,6 +244,8 @@ def read_new_names(names: Any) -> list[Name]:
 
 def order_settings(node: Any, names: Sequence[Any]) -> Any:
     """Return a policy in which each setting that is labelled by arm is in the order of `names`."""
+    if isinstance(node, ByOutcome):
+        return node._replace(parts={n: order_settings(x, names) for n, x in node.parts.items()})
     if not isinstance(node, Frozen):
         return node
     changes = {name: order_settings(value, names) for name, value in vars(node).items()}

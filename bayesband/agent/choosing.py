@@ -23,8 +23,10 @@ from bayesband.agent.state import Snapshot, StateStore
 from bayesband.core import hints
 from bayesband.core.capabilities import health_of, posterior_of
 from bayesband.core.jit_arguments import unpack
+from bayesband.core.outcomes import accepted_outcomes
 from bayesband.core.selection import require_full_ranking
 from bayesband.core.validation import as_size
+from bayesband.policies.probabilities import allows_quadrature
 
 _MINIBATCH_SIZES = 1, 32, 2048
 _MAX_NUMBERS_AT_ONCE = 2**20
@@ -79,6 +81,7 @@ def choose(store: StateStore, context: Any, available: Any) -> Name:
             if snapshot is store.snapshot:
                 store.snapshot = snapshot._replace(keys=snapshot.keys.after_choices())
                 store.expects_default_choice = True
+                store.watch.num_choices += 1
                 return snapshot.registry.active_names[row]
 
     def select(snapshot: Snapshot, request: RequestBatch) -> Choices:
@@ -179,6 +182,20 @@ def score_log(store: StateStore, arm: Any, contexts: Any, size: int) -> tuple[np
     return row_of_slot[slots], probabilities, requests.contexts
 
 
+def predict(store: StateStore, contexts: Any) -> tuple[list[Name], np.ndarray]:
+    """Return the names, and `float[n, K]`, each user's posterior mean of each arm."""
+    snapshot = store.snapshot
+    requests = read_requests(snapshot.registry, None, contexts, may_be_one=True)
+    snapshot = store.prepare(snapshot, requests, is_log=True)
+    names, state = snapshot.registry.active_names, store.readable_state(snapshot)
+    require_few_choices("The number of users times that of arms", requests.size * len(names))
+    means = np.empty((requests.size, len(names)))
+    for users, batch in _split(requests._replace(registry=snapshot.registry), cost=64):
+        found = np.asarray(kernels.predict(store.packed, state, batch))
+        means[users] = found[: users.stop - users.start, : len(names)]
+    return names, means
+
+
 def shared_probabilities(
     store: StateStore, snapshot: Snapshot, requests: RequestBatch
 ) -> np.ndarray:
@@ -213,6 +230,7 @@ def _choose_and_record(
             pending = pending.add(slots, np.asarray(choices.propensities))
         keys = snapshot.keys.after_choices(requests.size)
         store.snapshot = snapshot._replace(keys=keys, pending=pending)
+        store.watch.num_choices += requests.size
     return choices
 
 
@@ -221,6 +239,8 @@ def _can_precompute(store: StateStore) -> bool:
     registry, state = store.snapshot.registry, store.snapshot.state
     has_features = registry.context_size != 0 or registry.features.size
     if has_features or len(registry.active) > _MAX_PRECOMPUTED_ROWS or store.needs_propensity:
+        return False
+    if accepted_outcomes(store.policy, state):
         return False
     return not hints.stores_rows(store.policy, state) and health_of(store.policy, state) is None
 
@@ -261,7 +281,7 @@ def _batch_probabilities(
     """Yield some users and their probabilities, `float[users, K]`, until all have been served."""
     policy, state = unpack(store.packed), store.readable_state(snapshot)
     for users, batch in _split(requests, cost=64):
-        if kernels.allows_quadrature(policy, state):
+        if allows_quadrature(policy, state):
             posterior, arms = kernels.subset_posterior(posterior_of(policy, state), batch.arms)
             padded = kernels.integrate_probabilities(posterior, batch._replace(arms=arms))
         else:
@@ -329,5 +349,5 @@ def _require_no_nan(store: StateStore, values: np.ndarray) -> np.ndarray:
 def _nan_error(store: StateStore) -> ValueError:
     return ValueError(
         f"{type(store.policy).__name__} gave a NaN score. Check its formula, and the scale of the "
-        "rewards and contexts."
+        f"rewards and contexts.{hints.nan_advice(store.policy)}"
     )

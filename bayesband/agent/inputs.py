@@ -4,9 +4,7 @@ Whatever reads a context also returns the registry, since the first labelled con
 columns. The caller keeps that registry only if the whole call succeeds.
 """
 
-import inspect
 import numbers
-import warnings
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,8 +13,10 @@ import numpy as np
 
 from bayesband.agent.arms import ArmRegistry, is_collection
 from bayesband.agent.columns import encode_rows, is_accepted, require_bounded
+from bayesband.core.caller import warn_caller
 from bayesband.core.capabilities import accepted_rewards
 from bayesband.core.observations import Observations, observations_of
+from bayesband.core.outcomes import accepted_outcomes, as_columns, read_outcomes
 from bayesband.core.rewards import read_observations
 from bayesband.core.round import played_arms
 from bayesband.core.tables import (
@@ -89,10 +89,10 @@ def read_request(registry: ArmRegistry, context: Any, available: Any = None) -> 
 
 
 def read_requests(
-    registry: ArmRegistry, size: Any, contexts: Any, available: Any = None
+    registry: ArmRegistry, size: Any, contexts: Any, available: Any = None, may_be_one: bool = False
 ) -> RequestBatch:
-    """Read the contexts and the available arms of many users."""
-    values, registry = _read_many_contexts(registry, size, from_native(contexts))
+    """Read the contexts and the available arms of many users, or if it `may_be_one` of one."""
+    values, registry = _read_many_contexts(registry, size, from_native(contexts), may_be_one)
     masks = _read_masks(registry, align_rows("available", available, contexts), len(values))
     return RequestBatch(registry, values, masks)
 
@@ -135,6 +135,7 @@ def read_feedback(
     count: Any = None,
     variance: Any = None,
     probability: Any = None,
+    outcomes: Any = None,
 ) -> tuple[Observations, RequestBatch] | None:
     """Return the observations and the requests that they answer, or None if there are none.
 
@@ -155,7 +156,11 @@ def read_feedback(
             domain.require(what, values)
         return np.broadcast_to(values, slots.shape)
 
-    columns = {}
+    columns: dict[str, Any] = {}
+    if outcomes is not None:
+        columns["outcomes"] = {
+            n: read_column(str(n), x) for n, x in as_columns(outcomes).items()
+        } or None
     if count is not None:
         columns["count"] = count = read_column("count", count, _COUNT)
     if variance is not None:
@@ -174,8 +179,12 @@ def read_feedback(
 
 
 def require_accepted(policy: object, state: Any, rows: Observations) -> None:
-    """Refuse rewards that the policy does not accept, before any of them is applied."""
+    """Refuse rewards and outcomes that the policy does not accept, before any is applied."""
     support = accepted_rewards(policy, state)
+    if (supports := accepted_outcomes(policy, state)) or rows.outcomes:
+        read_outcomes(policy, played_arms(rows), rows.outcomes or {}, rows.count, supports)
+        for name in supports:
+            require_bounded(name, np.nan_to_num(rows.outcomes[name]))
     if rows.count is None and len(rows.mean) == 1 and is_accepted(support, rows.mean[0]):
         return
     played = played_arms(rows)
@@ -191,14 +200,6 @@ def require_few_choices(what: str, number: float) -> None:
             f"{what} is {number:,}, and the limit for one call is {MAX_CHOICES:,}. "
             "Ask for fewer at a time."
         )
-
-
-def warn_caller(message: str) -> None:
-    """Warn at the line of the user's code that called the agent, however deep this call is."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("bayesband."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
 
 
 # These read contexts.
@@ -227,10 +228,10 @@ def _read_one_context(registry: ArmRegistry, context: Any) -> tuple[np.ndarray, 
 
 
 def _read_many_contexts(
-    registry: ArmRegistry, size: Any, contexts: Any
+    registry: ArmRegistry, size: Any, contexts: Any, may_be_one: bool
 ) -> tuple[np.ndarray, ArmRegistry]:
     """Return `float[n, c]` or `float[n, K, c]`. With `size`, one context may serve every user."""
-    if size is None and contexts is None:
+    if size is None and contexts is None and not may_be_one:
         raise ValueError("Give size=, the number of users, or contexts= with a row for each.")
     if isinstance(size, numbers.Real):
         require_few_choices("size", size)  # type: ignore[arg-type]
@@ -239,7 +240,7 @@ def _read_many_contexts(
         values = values.swapaxes(0, 1) if values.ndim == 3 else values[None]
     else:
         values, registry = _encode_context(registry, contexts)
-    if size is None and values.ndim == 1:
+    if size is None and values.ndim == 1 and not may_be_one:
         raise ValueError(
             f"contexts has shape {values.shape}. Give a row for each user, or size= to share one."
         )

@@ -15,27 +15,22 @@ from bayesband.agent.columns import is_accepted
 from bayesband.core import hints
 from bayesband.core.arms import Arms, append_context, availability
 from bayesband.core.capabilities import (
-    SupportsHealth,
     SupportsProbabilities,
     accepted_rewards,
     posterior_of,
     supports,
 )
-from bayesband.core.jit_arguments import unpack, uses_input
+from bayesband.core.jit_arguments import unpack
 from bayesband.core.model_binding import without_fits
 from bayesband.core.observations import Observations, observations_of
-from bayesband.core.round import choose_row, learn
+from bayesband.core.round import choose_row, learn, unlearn
 from bayesband.core.row_buffer import RowBuffer
-from bayesband.core.selection import TopK, best_rows
-from bayesband.numerics.arrays import as_float
-from bayesband.numerics.backend import is_tracing, to_host, xp
-from bayesband.numerics.layout import call_unfused
+from bayesband.core.selection import TopK
+from bayesband.numerics.backend import is_tracing, take, to_host, xp
 from bayesband.numerics.maximum import MEDIUM, largest_of, tails
 from bayesband.policies.horizon import capacity_for
-from bayesband.policies.randomized import evenly_over
+from bayesband.policies.probabilities import count_wins
 
-# Probabilities are estimated from fewer samples if each rests on many draws, or has many rows.
-_NUM_SAMPLES, _NUM_EXPENSIVE_SAMPLES, _MANY_ROWS = 8192, 1024, 256
 _MAX_SCORES_AT_ONCE = 2**16
 
 
@@ -107,19 +102,6 @@ def init(
     return init_state(policy if fits_prior else without_fits(policy), words, arms, horizon)
 
 
-def without_rows(state: Any) -> Any:
-    """Return a state without its engines' stored rows, so that reading it is compiled only once."""
-
-    def is_engines(node: Any) -> bool:
-        return isinstance(getattr(node, "rows", None), RowBuffer) and hasattr(node, "engine")
-
-    return jax.tree.map(
-        lambda node: node._replace(rows=None) if is_engines(node) else node,
-        state,
-        is_leaf=is_engines,
-    )
-
-
 def _is_buffer(node: Any) -> bool:
     return isinstance(node, RowBuffer)
 
@@ -138,6 +120,17 @@ def update(packed: Any, words: Array, state: Any, rows: Observations) -> tuple[A
     policy = unpack(packed)
     updated = learn(policy, wrap_key(words), state, rows)
     return updated, has_nan(updated) | newly_collapsed(policy, state, updated).any()
+
+
+@jax.jit
+def retract(packed: Any, words: Array, state: Any, rows: Observations) -> tuple[Any, Array]:
+    """Return the state without `rows`, and `bool[n]`, whether it has a NaN after each."""
+
+    def retract_row(state: Any, row: Observations) -> tuple[Any, Array]:
+        state = unlearn(unpack(packed), wrap_key(words), state, take(row, None))
+        return state, has_nan(state)
+
+    return jax.lax.scan(retract_row, state, rows)
 
 
 @jax.jit
@@ -211,14 +204,13 @@ def choose_slates(packed: Any, words: Array, state: Any, batch: Minibatch, k: in
     return batch.map_users(choose_slate, counters)
 
 
+@jax.jit
+def predict(packed: Any, state: Any, batch: Minibatch) -> Array:
+    """Return `float[n, K]`, the posterior means."""
+    return batch.map_users(posterior_of(unpack(packed), state).mean)
+
+
 # These find how likely each row is to be played. A NaN score gives NaN.
-
-
-def allows_quadrature(policy: Any, state: Any) -> bool:
-    """Return whether a policy plays the largest of independent posterior draws."""
-    posterior = posterior_of(policy, state)
-    is_independent = hints.independent(posterior) or hints.independent_given_features(posterior)
-    return hints.plays_one_draw(policy) and is_independent
 
 
 @jax.jit
@@ -243,25 +235,4 @@ def estimate_probabilities(packed: Any, words: Array, state: Any, batch: Minibat
     if supports(policy, SupportsProbabilities):
         return batch.map_users(lambda arms: policy.probabilities(state, arms))
     max_scores = _MAX_SCORES_AT_ONCE // len(batch.contexts)
-    return batch.map_users(lambda arms: _count_wins(policy, key, state, arms, max_scores))
-
-
-def _count_wins(policy: Any, key: Array, state: Any, arms: Arms, max_scores: int) -> Array:
-    """Return the share of samples in which each row scores highest. Ties are split evenly."""
-
-    def sample_winners(key: Array) -> Array:
-        scores = call_unfused(as_float, policy.scores(key, state, arms))
-        best = best_rows(scores, availability(arms))
-        return jnp.where(best.any(), evenly_over(best), jnp.nan)
-
-    def accumulate(total: Array, keys: Array) -> tuple[Array, None]:
-        return total + jax.vmap(sample_winners)(keys).sum(axis=0), None
-
-    if not uses_input(sample_winners, key):
-        return sample_winners(key)
-    size = len(arms.index)
-    is_expensive = supports(posterior_of(policy, state), SupportsHealth) or hints.num_draws(policy)
-    num = _NUM_EXPENSIVE_SAMPLES if is_expensive or size > _MANY_ROWS else _NUM_SAMPLES
-    batch = min(num // (32 if is_expensive else 8), 2 ** (max_scores // size // 2).bit_length())
-    keys = jax.random.split(key, (num // batch, batch))
-    return jax.lax.scan(accumulate, jnp.zeros(size), keys)[0] / num
+    return batch.map_users(lambda arms: count_wins(policy, key, state, arms, max_scores))

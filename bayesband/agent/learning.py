@@ -18,22 +18,25 @@ from bayesband.agent.inputs import (
     is_scalar_feedback,
     read_feedback,
     require_accepted,
-    warn_caller,
 )
 from bayesband.agent.state import Snapshot, StateStore
 from bayesband.core import hints
+from bayesband.core.caller import warn_caller
 from bayesband.core.capabilities import (
     SupportsForget,
     SupportsNewArms,
     SupportsPosterior,
     SupportsRetract,
+    accepted_rewards,
     health_of,
     require,
     supports,
 )
+from bayesband.core.jit_arguments import has_own_classes
 from bayesband.core.observations import Observations
 from bayesband.core.rewards import read_factor
-from bayesband.core.round import learn, played_arms
+from bayesband.core.round import learn, unlearn
+from bayesband.core.row_buffer import without_rows
 from bayesband.inference.diagnostics import warn_about_fit
 from bayesband.models.normal_gamma import warn_about_collapsed
 
@@ -45,7 +48,7 @@ _resizes = itertools.count(1)
 
 
 def observe(store: StateStore, name: Any, reward: Any, context: Any, **columns: Any) -> None:
-    """Learn from rewards. `columns` may hold their `count`, `variance` and `probability`."""
+    """Learn from rewards. `columns` may hold the other arguments of `read_feedback`."""
     with store.learning_lock:
         if store.expects_default_choice and context is None and not columns:
             store.expects_default_choice = False
@@ -62,13 +65,16 @@ def observe(store: StateStore, name: Any, reward: Any, context: Any, **columns: 
         # A summary stands for past data, and answers no pending choice.
         answered = rows if store.needs_propensity and rows.count is None else None
         store.commit(_update(store, snapshot, rows), answered)
+        for doubt in store.watch.see_rows(rows):
+            warn_caller(doubt)
 
 
-def retract(store: StateStore, name: Any, reward: Any, context: Any) -> None:
+def retract(store: StateStore, name: Any, reward: Any, context: Any, outcomes: Any) -> None:
     """Take back observations one by one, or none if any is refused."""
     with store.learning_lock:
         snapshot = store.snapshot
-        if (feedback := read_feedback(snapshot.registry, name, reward, context)) is None:
+        feedback = read_feedback(snapshot.registry, name, reward, context, outcomes=outcomes)
+        if feedback is None:
             return
         rows, requests = feedback
         snapshot = store.prepare(snapshot, requests, is_log=True)
@@ -79,9 +85,14 @@ def retract(store: StateStore, name: Any, reward: Any, context: Any) -> None:
                 "back. Let it fade, or observe the corrected log in a new agent."
             )
         require_accepted(store.policy, snapshot.state, rows)
-        for position in range(len(rows.mean)):
-            snapshot = _retract_row(store, snapshot, _slice_rows(rows, position, 1))
-        store.commit(snapshot)
+        is_compiled = not (
+            hints.stores_rows(store.policy, snapshot.state)
+            or has_own_classes((store.policy, snapshot.state))
+        )
+        tally = snapshot.tally.add(rows, accepted_rewards(store.policy, snapshot.state), sign=-1)
+        for chunk in _split_rows(rows, _CHUNK_LENGTHS if is_compiled else (1,)):
+            snapshot = _retract_rows(store, snapshot, chunk, is_compiled)
+        store.commit(snapshot._replace(tally=tally))
 
 
 def forget(store: StateStore, factor: Any) -> None:
@@ -128,8 +139,11 @@ def _observe_and_precompute(store: StateStore, name: Any, reward: Any) -> bool:
         return False
     counts = snapshot.counts.copy()
     counts[slot] += 1
-    updated = snapshot._replace(state=state, counts=counts, keys=keys.after_update())
+    tally = snapshot.tally.add_reward(slot, float(reward))
+    updated = snapshot._replace(state=state, counts=counts, keys=keys.after_update(), tally=tally)
     store.commit(updated, next_row=row)
+    for doubt in store.watch.see_rewards(1, reward == 1):
+        warn_caller(doubt)
     return True
 
 
@@ -150,7 +164,8 @@ def _update(store: StateStore, snapshot: Snapshot, rows: Observations) -> Snapsh
     if is_suspect:
         _diagnose(store, snapshot, state, rows)
     counts = snapshot.counts + np.bincount(rows.arm, rows.count, len(snapshot.counts))
-    return snapshot._replace(state=state, counts=counts, keys=keys)
+    tally = snapshot.tally.add(rows, accepted_rewards(policy, state))
+    return snapshot._replace(state=state, counts=counts, keys=keys, tally=tally)
 
 
 def _update_eagerly(store: StateStore, snapshot: Snapshot, rows: Observations) -> Any:
@@ -161,7 +176,7 @@ def _update_eagerly(store: StateStore, snapshot: Snapshot, rows: Observations) -
 
 def _diagnose(store: StateStore, before: Snapshot, state: Any, rows: Observations) -> None:
     """Refuse a state that has a NaN, and warn of arms whose posterior has just collapsed."""
-    if kernels.has_nan(kernels.without_rows(state)):
+    if kernels.has_nan(without_rows(state)):
         # Compiled code marks what it refuses with a NaN. Run eagerly, it says why.
         _update_eagerly(store, before, rows)
         raise ValueError(
@@ -197,23 +212,32 @@ def _infer_propensities(
     return np.where(np.isnan(propensities), by_slot[slots], propensities)
 
 
-def _retract_row(store: StateStore, snapshot: Snapshot, row: Observations) -> Snapshot:
-    slot, key = row.arm.item(), kernels.wrap_key(snapshot.keys.for_update())
-    played, reward = jax.device_put((played_arms(row), row.mean))
-    state = store.policy.retract(key, snapshot.state, played, reward)
-    if snapshot.counts[slot] < 1 or kernels.has_nan(state):
+def _retract_rows(
+    store: StateStore, snapshot: Snapshot, rows: Observations, is_compiled: bool
+) -> Snapshot:
+    """Return the snapshot without these rows. Unless `is_compiled`, there is one."""
+    words = snapshot.keys.for_update()
+    if is_compiled:
+        state, is_refused = kernels.retract(store.packed, words, snapshot.state, rows)
+    else:
+        state = unlearn(store.policy, kernels.wrap_key(words), snapshot.state, jax.device_put(rows))
+        is_refused = kernels.has_nan(state)
+    counts = snapshot.counts - np.bincount(rows.arm, minlength=len(snapshot.counts))
+    if (is_refused := np.asarray(is_refused) | (counts[rows.arm] < 0)).any():
         raise ValueError(
-            f"What is known of {snapshot.registry.names[slot]!r} cannot include that observation, "
-            "so nothing was taken back. Give its reward and context exactly as they were observed."
+            f"What is known of {snapshot.registry.names[rows.arm[is_refused.argmax()]]!r} cannot "
+            "include that observation, so nothing was taken back. Give its reward and context "
+            "exactly as they were observed."
         )
-    counts = snapshot.counts - (np.arange(len(snapshot.counts)) == slot)
     return snapshot._replace(state=state, counts=counts, keys=snapshot.keys.after_update())
 
 
 def _fit_to_arms(store: StateStore, snapshot: Snapshot, registry: ArmRegistry) -> Snapshot:
     policy, before = store.policy, snapshot.registry
     counts = np.pad(snapshot.counts, (0, len(registry.names) - len(before.names)))
-    snapshot = snapshot._replace(registry=registry, counts=counts)
+    snapshot = snapshot._replace(
+        registry=registry, counts=counts, tally=snapshot.tally.with_slots(len(counts))
+    )
     has_grown = registry.capacity != before.capacity
     if registry.context_size is None:
         if has_grown:
@@ -243,13 +267,15 @@ def _slice_rows(rows: Observations, first: int, length: int) -> Observations:
     return jax.tree.map(lambda column: column[first : first + length], rows)
 
 
-def _split_rows(rows: Observations) -> Iterator[Observations]:
+def _split_rows(
+    rows: Observations, lengths: tuple[int, ...] = _CHUNK_LENGTHS
+) -> Iterator[Observations]:
     """Yield the rows in order. None is padding, so a policy that ignores `count` is not misled."""
     first, end = 0, len(rows.mean)
     if end == 1:
         yield rows
         return
-    for length in _CHUNK_LENGTHS:
+    for length in lengths:
         while end - first >= length:
             yield _slice_rows(rows, first, length)
             first += length

@@ -11,12 +11,14 @@ from bayesband.agent import kernels
 from bayesband.agent.arms import ArmRegistry, as_name, order_settings, read_new_names
 from bayesband.agent.columns import Columns
 from bayesband.agent.state import KeyCounters, PendingChoices, Snapshot, StateStore
+from bayesband.agent.tally import Tally
 from bayesband.core import hints
+from bayesband.core.capabilities import reward_support_of
 from bayesband.core.protocols import Policy, require_policy
 from bayesband.core.validation import NON_NEGATIVE, PROBABILITY, as_size
 from bayesband.storage import archive, description, schema
 from bayesband.storage.archive import File
-from bayesband.storage.migrations import Arrays, Header
+from bayesband.storage.migrations import Arrays, Header, split_gaussians
 
 
 def save(path: File, policy: Policy, store: StateStore) -> None:
@@ -36,7 +38,7 @@ def save(path: File, policy: Policy, store: StateStore) -> None:
         # The counters are text, since many JSON readers round numbers past 2^53.
         "random": {"choices": str(keys.choices), "updates": str(keys.updates)},
     }
-    arrays = {"features": registry.features, "counts": snapshot.counts}
+    arrays = {"features": registry.features, "counts": snapshot.counts} | snapshot.tally.to_arrays()
     arrays["pending/arm"], arrays["pending/probability"] = snapshot.pending.to_arrays()
     archive.write(path, header, arrays | schema.flatten_state(snapshot.state))
 
@@ -56,8 +58,13 @@ def load(path: File, given: Policy | None) -> tuple[Policy, StateStore]:
         PROBABILITY.require("pending/probability", propensities)
         pending = PendingChoices.from_arrays(arrays["pending/arm"], propensities)
         has_forgotten = bool(header["has_forgotten"])
+        tally = Tally.from_arrays(arrays, len(counts)) if "tally/count" in arrays else None
     state = _read_state(path, arrays, store, registry)
-    store.snapshot = Snapshot(registry, state, counts, keys, pending, has_forgotten)
+    if tally is None:
+        tally = Tally.from_state(
+            None if has_forgotten else state, counts, reward_support_of(policy)
+        )
+    store.snapshot = Snapshot(registry, state, counts, keys, pending, tally, has_forgotten)
     store.has_checked_context = bool(counts.any())
     return policy, store
 
@@ -122,12 +129,17 @@ def _read_state(path: File, arrays: Arrays, store: StateStore, registry: ArmRegi
     if registry.context_size is None:
         return None
     shapes = store.trace_state(registry, registry.context_size)
+    arrays = split_gaussians(arrays, schema.name_shapes(shapes))
     if mismatch := schema.find_mismatch(arrays, shapes, hints.stores_rows(store.policy, shapes)):
         raise ValueError(
             f"The state in {archive.name_of(path)} does not fit its policy, at {mismatch}. "
             "If that policy has code of your own, pass it as it was when the file was saved."
         )
-    if any(x.dtype.kind == "f" and np.isnan(x).any() for x in arrays.values()):
+    if any(
+        x.dtype.kind == "f" and np.isnan(x).any()
+        for name, x in arrays.items()
+        if not name.startswith("tally/")
+    ):
         raise archive.damage_error(path, "its state holds a NaN")
     if not schema.unsaved_leaves(shapes):
         return schema.unflatten_state(arrays, shapes)

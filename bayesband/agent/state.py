@@ -17,12 +17,18 @@ import numpy as np
 
 from bayesband.agent import kernels
 from bayesband.agent.arms import ArmRegistry, require_matching_columns
-from bayesband.agent.inputs import RequestBatch, read_request, warn_caller
+from bayesband.agent.assumptions import Watch
+from bayesband.agent.inputs import RequestBatch, read_request
+from bayesband.agent.tally import Tally
 from bayesband.core import hints
-from bayesband.core.arms import Arms, MissingFeatures
-from bayesband.core.jit_arguments import nodes, unpack, uses_input
-from bayesband.core.round import pack_policy
-from bayesband.numerics.ridge import Ridge
+from bayesband.core.arms import MissingFeatures
+from bayesband.core.caller import warn_caller
+from bayesband.core.jit_arguments import nodes, unpack
+from bayesband.core.regression import (
+    Regression,
+)
+from bayesband.core.round import describe_unused_context, ignores_features, pack_policy
+from bayesband.core.row_buffer import without_rows
 from bayesband.storage.archive import require_savable
 
 MAX_PENDING = 1_000_000
@@ -163,6 +169,7 @@ class Snapshot(NamedTuple):
         counts: `float[len(registry.names)]`, each slot's observations, after any `forget`.
         keys: the random state.
         pending: the unanswered choices, for a policy that needs their propensities.
+        tally: the rewards and outcomes that have arrived.
         has_forgotten: whether `forget` has left evidence of unknown weight.
     """
 
@@ -171,6 +178,7 @@ class Snapshot(NamedTuple):
     counts: np.ndarray
     keys: KeyCounters
     pending: PendingChoices
+    tally: Tally
     has_forgotten: bool = False
 
     @property
@@ -203,11 +211,13 @@ class StateStore:
         # These are a state, a registry, and the probabilities of their default candidates.
         self.cached_probabilities: tuple[Any, Any, Any] = None, None, None
         self.has_checked_context, self._reads_features = False, False
+        self.watch = Watch(self.policy)
 
     def copy(self) -> "StateStore":
         """Return a store that goes on from the same snapshot, and shares nothing mutable."""
         twin = copy.copy(self)
         twin.learning_lock, twin.choosing_lock = threading.RLock(), threading.RLock()
+        twin.watch = self.watch.copy()
         pending = PendingChoices.from_arrays(*twin.snapshot.pending.to_arrays())
         twin.snapshot = twin.snapshot._replace(pending=pending)
         return twin
@@ -242,22 +252,25 @@ class StateStore:
         require_savable(sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes)))
         return shapes
 
-    def require_traceable(self, registry: ArmRegistry) -> None:
-        """Raise now what would be raised later, whatever the size of the context will be."""
+    def require_traceable(self, registry: ArmRegistry) -> Any:
+        """Raise now what would be raised later, whatever the size of the context will be.
+
+        Return the shapes of a state for some such size, or None if that takes a longer context.
+        """
         errors = []
         for context_size in 0, 1:
             try:
-                self.trace_state(registry, context_size)
-                return
+                return self.trace_state(registry, context_size)
             except Exception as error:  # Without features a user's model may fail in any way.
                 errors.append(error)
         # The same failure at two sizes is not caused by the context.
         if errors[0].args == errors[1].args:
             raise errors[0]
+        return None
 
     def readable_state(self, snapshot: Snapshot) -> Any:
         """Return the state that compiled choices read."""
-        return kernels.without_rows(snapshot.state) if self.runs_on_host else snapshot.state
+        return without_rows(snapshot.state) if self.runs_on_host else snapshot.state
 
     def ensure_state(self, snapshot: Snapshot, context_size: int) -> Snapshot:
         """Return a snapshot that has a policy state.
@@ -309,13 +322,10 @@ class StateStore:
     def _warn_if_context_unused(self, snapshot: Snapshot, size: int, is_shared: bool) -> None:
         """Warn once if a context, which all arms share or not, cannot affect the choice."""
         policy, state, message = self.policy, snapshot.state, None
-        if not self._reads_features and _ignores_features(
+        if not self._reads_features and ignores_features(
             policy, state, snapshot.registry.candidates(np.ones(size))
         ):
-            message = (
-                f"This {type(policy).__name__} ignores the context. To use it, try Thompson with "
-                "LogisticLinear(per_arm=True) for clicks, or GaussianLinear(per_arm=True)."
-            )
+            message = describe_unused_context(policy)
         elif is_shared and _shares_one_theta(policy, state):
             message = (
                 "All arms share one theta, so one context for all adds the same to each and cannot "
@@ -327,17 +337,10 @@ class StateStore:
         self._reads_features, self.has_checked_context = True, is_shared or bool(message)
 
 
-def _ignores_features(policy: Any, state: Any, arms: Arms) -> bool:
-    def score(features: Any) -> Any:
-        return policy.scores(jax.random.key(0), state, arms._replace(features=features))
-
-    arms = jax.device_put(arms)
-    return not uses_input(score, arms.features)
-
-
 def _shares_one_theta(policy: Any, state: Any) -> bool:
     return any(map(hints.shares_one_theta, nodes(policy))) or any(
-        isinstance(node, Ridge) and node.num_shared == node.num_features for node in nodes(state)
+        isinstance(node, Regression) and node.num_shared == node.num_features
+        for node in nodes(state)
     )
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesband.numerics.standard_errors import mean_and_error
-from bayesband.simulation.result import Result
+from bayesband.simulation.result import Result, find_operating_characteristics
 
 if TYPE_CHECKING:
     import pandas
@@ -22,7 +22,11 @@ def summarize(results: Mapping[str, Result] | Result) -> "pandas.DataFrame":
 
     Returns:
         A pandas frame with a row for each policy, and the columns `regret`, `regret_se`, `gap` and
-        `gap_se`. The two standard errors are NaN for a single run.
+        `gap_se`. After a stopping rule or a measure it also has these, each with its `_se`:
+        `stopped`, the share of runs that stopped; `stopped_at`, their mean length with the others';
+        `wrong`, the share that stopped and recommended a worse arm than the best; and
+        `simple_regret`, the mean shortfall of the recommended arm. Among equal arms none is wrong,
+        and a test's false winners are its `stopped`. Standard errors are NaN for a single run.
 
     Raises:
         ValueError: if the results differ in their horizon or number of runs, or one is not a
@@ -46,10 +50,12 @@ def summarize(results: Mapping[str, Result] | Result) -> "pandas.DataFrame":
     final = np.stack([np.asarray(r.final_regret, float) for r in results.values()], axis=1)
     regret, regret_se = mean_and_error(final)
     gap, gap_se = mean_and_error(final - final[:, [regret.argmin()]])
-    return pandas.DataFrame(
+    table = pandas.DataFrame(
         {"regret": regret, "regret_se": regret_se, "gap": gap, "gap_se": gap_se},
         index=pandas.Index(list(results), name="policy"),
     )
+    endings = [find_operating_characteristics(result) for result in results.values()]
+    return table.join(pandas.DataFrame(endings, table.index)) if any(endings) else table
 
 
 def read_results(results: Mapping[str, Result] | Result) -> Mapping[str, Result]:

@@ -18,5 +18,7 @@ def enable_compilation_cache() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
     # On each hit jaxlib 0.10 logs, wrongly, that the code is for another CPU (jax-ml/jax#38445).
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # A home that cannot be written to costs only time.
+    # XLA's own cache of a GPU's tuning would go there too, and fails if it cannot be written.
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")
+    # A home that cannot be written to then costs only time.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

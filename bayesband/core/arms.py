@@ -13,8 +13,7 @@ from jaxtyping import Bool, Float, Int
 from bayesband.core.fork import require_usable_jax
 from bayesband.core.pytrees import Frozen, static
 from bayesband.core.validation import FINITE, Domain, as_numbers, as_size, is_traced
-from bayesband.numerics.arrays import as_float
-from bayesband.numerics.ridge import Ridge
+from bayesband.numerics.arrays import as_float, take_rows
 
 State = TypeVar("State")
 
@@ -100,7 +99,7 @@ class Arms(Frozen):
             ValueError: if `features` is not a table of finite numbers.
         """
         features = _as_features("features", features, ndim=2)
-        return cls(jnp.arange(len(features)), len(features), features)
+        return cls.independent(len(features))._replace(features=features)
 
     @classmethod
     def from_context(cls, context: Any, k: int) -> "Arms":
@@ -172,9 +171,12 @@ def require_same_arms(arms: Arms, num_arms: int) -> None:
 def per_row(values: Array, arms: Arms) -> Array:
     """Spread one value for each arm over the rows of `arms`."""
     require_same_arms(arms, len(values))
-    known = is_traced(values) and not is_traced(arms.index)
-    in_order = known and np.array_equal(arms.index, np.arange(len(values)))
-    return values if in_order else values[arms.index]
+    return take_rows(values, arms.index)
+
+
+def are_known_distinct(arms: Arms) -> bool:
+    """Return whether it is known, even in traced code, that no two rows are of the same arm."""
+    return not is_traced(arms.index) and len(np.unique(np.asarray(arms.index))) == len(arms.index)
 
 
 def take_arms(tree: State, arms: Arms) -> State:
@@ -231,16 +233,6 @@ def features_of(arms: Arms, owner: object, size: int | None = None) -> Array:
             "Give every row the same features."
         )
     return as_float(arms.features)
-
-
-def regression_rows(arms: Arms, owner: object, ridge: Ridge) -> tuple[Array, Array]:
-    """Return the rows' arms and features, after checking that they fit `ridge`."""
-    features = features_of(arms, owner, ridge.num_features)
-    if ridge.num_shared == ridge.num_features:
-        # A shared theta can score any features, whichever arms they belong to.
-        return jnp.zeros_like(arms.index), features
-    require_same_arms(arms, ridge.num_groups)
-    return arms.index, features
 
 
 def _as_host_or_tracer(values: Any) -> Any:

@@ -6,6 +6,7 @@ never for a class: `supports(policy, SupportsForget)`. What only makes things fa
 """
 
 import functools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 from jax import Array
@@ -31,6 +32,17 @@ class SupportsRewardSupport(Protocol):
     @property
     def reward_support(self) -> Domain:
         """The rewards that it accepts."""
+
+
+class SupportsOutcomes(Protocol):
+    """A policy, inference or posterior that learns from further outcomes beside the reward.
+
+    Its `update` and `retract` are then passed `outcomes=`, a dict with `float[n]` for each of them.
+    """
+
+    @property
+    def outcome_supports(self) -> Mapping[str, Domain]:
+        """The values that it accepts for each further outcome, by name."""
 
 
 class SupportsProbabilities(Protocol):
@@ -218,6 +230,25 @@ class PosteriorSupportsRestart(Protocol):
         """
 
 
+class PosteriorSupportsOutcome(Protocol):
+    """A posterior of several outcomes. A `Utility` can then combine them."""
+
+    def outcome(self, name: str) -> Posterior:
+        """Give the posterior of one outcome's mean.
+
+        Under one key, the samples of all outcomes are one joint draw.
+
+        Args:
+            name: "reward", or the name of a further outcome.
+
+        Returns:
+            A posterior whose samples, quantiles and means are of that outcome.
+
+        Raises:
+            ValueError: if there is no such outcome.
+        """
+
+
 class SupportsHealth(Protocol):
     """An approximate posterior that says whether it can be trusted.
 
@@ -333,10 +364,15 @@ def supports(holder: object, capability: type[Capability]) -> "TypeIs[Capability
 
 
 def require(holder: object, capability: type, purpose: str = "") -> Any:
-    """Return `holder`, or raise a ValueError if it lacks the capability needed for `purpose`."""
+    """Return `holder`, or raise a ValueError if it lacks the capability needed for `purpose`.
+
+    A built-in class that lacks one by its nature says why in `_reasons_against`.
+    """
     if supports(holder, capability):
         return holder
     name, _ = _member_of(capability)
+    if reason := getattr(holder, "_reasons_against", {}).get(name):
+        raise ValueError(f"{type(holder).__name__} cannot {purpose or _PURPOSES[name]}: {reason}")
     raise ValueError(
         f"{type(holder).__name__} cannot {purpose or _PURPOSES[name]}, since it has no {name}(). "
         "Give it that method, or use a built-in one that has it."

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bayesband.core.capabilities import posterior_of
+from bayesband.core.jit_arguments import nodes
 from bayesband.core.model_binding import find_engines
 from bayesband.core.pytrees import RELEASED_NAMES
 
@@ -25,6 +26,11 @@ Method = Callable[..., Any]
 def uses_propensity(policy: object) -> bool:
     """Return whether `update` reads the propensity. If not, an agent need not keep it."""
     return _flag(policy, "uses_propensity", default=True)
+
+
+def learns(policy: object) -> bool:
+    """Return whether it heeds the rewards at all. If not, it is no fault to ignore contexts."""
+    return _flag(policy, "learns", default=True)
 
 
 def plays_one_draw(policy: object) -> bool:
@@ -52,6 +58,17 @@ def prepare_policy(policy: Any, horizon: int | None) -> Any:
 def for_gaussian_arms(policy: object) -> Method | None:
     """Return `for_gaussian_arms(noise_scale)`, which gives the policy set for normal rewards."""
     return _method(policy, "for_gaussian_arms")
+
+
+def check_arms(policy: object) -> Method | None:
+    """Return `check_arms(arms)`, which refuses settings that compiled code could only make NaN."""
+    return _method(policy, "check_arms")
+
+
+def nan_advice(policy: object) -> str:
+    """Return the sentences in which a policy's parts say what may have made its score NaN."""
+    found = (getattr(node, "nan_advice", None) for node in nodes(policy))
+    return "".join(f" {text}" for text in dict.fromkeys(x for x in found if isinstance(x, str)))
 
 
 def restarts(policy: object) -> Method | None:
@@ -128,12 +145,27 @@ def deviation(posterior: object) -> Method | None:
     return _method(posterior, "deviation")
 
 
+def family_sample(posterior: object) -> Method | None:
+    """Return `family_sample(arms)`: the name of the rewards' family, and their counts and means."""
+    return _method(posterior, "family_sample")
+
+
+def estimate_mean(posterior: object) -> Method | None:
+    """Return `estimate_mean(key, arms)`, which is rougher than `mean` and far cheaper."""
+    return _method(posterior, "estimate_mean")
+
+
 def subset(posterior: object) -> Method | None:
     """Return `subset(arms)`, which gives the posterior of these arms only.
 
     Compiled code that reads it then does not depend on an agent's spare capacity.
     """
     return _method(posterior, "subset")
+
+
+def track_arms(posterior: object) -> Method | None:
+    """Return `track_arms(arms)`: the same posterior, whose quantiles for these rows cost less."""
+    return _method(posterior, "track_arms")
 
 
 def sample_each(posterior: object) -> Method | None:
@@ -185,9 +217,10 @@ def shares_one_theta(model: object) -> bool:
     return _flag(model, "shares_one_theta")
 
 
-def for_slates(env: object) -> Method | None:
-    """Return `for_slates()`, which gives the environment with independent noise for each row."""
-    return _method(env, "for_slates")
+def for_slates(env: Any) -> Any:
+    """Return `env.for_slates()`, which has independent noise for each row, or else `env`."""
+    convert = _method(env, "for_slates")
+    return env if convert is None else convert()
 
 
 def distribution(env: object) -> Any:

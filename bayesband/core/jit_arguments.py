@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from bayesband.numerics.host_call import has_only_host_calls
+
 _LIBRARIES = {"bayesband", "builtins", "jax", "jaxlib", "numpy", "numpyro"}
 
 
@@ -68,10 +70,12 @@ def unpack(packed: Any) -> Any:
 def code_digest(function: Callable[..., Any], *args: Any) -> str:
     """Return a hash that is equal for functions that compute the same on arguments like these."""
     # A new lambda misses JAX's cache, so the function is really traced.
-    lowered = jax.jit(lambda *args: function(*args), keep_unused=True).lower(*args)
-    text = lowered.as_text()
-    # The text numbers a Python callback, but does not say which it is.
-    return uuid.uuid4().hex if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
+    traced = jax.jit(lambda *args: function(*args), keep_unused=True).trace(*args)
+    text = traced.lower().as_text()
+    # The text numbers a Python callback, but does not say which it is. Static fields tell ours.
+    if "callback" in text and not has_only_host_calls(traced.jaxpr):
+        return uuid.uuid4().hex
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def uses_input(function: Callable[[Any], Any], example: Any) -> bool:
@@ -92,6 +96,11 @@ def nodes(tree: Any) -> Iterator[Any]:
     yield tree
     for _, child in children(tree):
         yield from nodes(child)
+
+
+def has_own_classes(tree: Any) -> bool:
+    """Return whether any part of a pytree is of a user's class, whose methods may not trace."""
+    return any(_is_own(type(node)) for node in nodes(tree))
 
 
 def _is_numeric(leaf: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from bayesband.core.arms import Arms
-from bayesband.core.jit_arguments import nodes
+from bayesband.core.jit_arguments import has_own_classes, nodes
 
 
 class _Unfitted:
@@ -45,8 +45,10 @@ def bind_models(policy: Any, init: Callable[[Any], Any]) -> Any:
 
     Only `init(policy)` can tell which those are, since a user's policy may change the rows.
     """
-    if (unfitted := without_fits(policy)) is policy:
+    # A built-in model has nothing to bind or check, and tracing takes as long as a short game.
+    if not any(hasattr(x, "check_rows") or has_own_classes(x) for x in find_engines(policy)):
         return policy
+    unfitted = without_fits(policy)
     jax.eval_shape(lambda: init(unfitted))
     return jax.tree.map(lambda x: x.engine if isinstance(x, _Unfitted) else x, unfitted)
 

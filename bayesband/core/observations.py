@@ -9,13 +9,14 @@ from typing import Any, Self
 from bayesband.numerics.saved_names import saved_as
 
 
-@saved_as("arm", "features", "size", "mean", "squares", "total", "propensity")
+@saved_as("arm", "features", "size", "mean", "squares", "total", "propensity", "outcomes")
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Observations:
     """Rows of evidence, each of which summarises `count` rewards of one arm.
 
     It is a pytree and not a tuple, so its columns are read by name and more can be added. A column
-    that its holder does not need is None. `read_observations` fills in all but `propensity`.
+    that its holder does not need is None. `read_observations` fills in neither `propensity`
+    nor `outcomes`.
 
     Attributes:
         arm: `int[n]`, the arm of each row.
@@ -28,6 +29,8 @@ class Observations:
         total: `float[n]`, the sum of each row's rewards. It is exact where they are whole numbers,
             which `count * mean` need not be.
         propensity: `float[n]`, the probability with which each row was chosen.
+        outcomes: for each further outcome by name, `float[n]`, its mean in each row. It is None
+            if there are none.
         num_arms: how many arms there are in all.
     """
 
@@ -38,6 +41,7 @@ class Observations:
     squares: Any = None
     total: Any = None
     propensity: Any = None
+    outcomes: Any = None
     num_arms: int | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
@@ -62,9 +66,7 @@ def for_storage(rows: Observations, features: Any) -> Observations:
     The mean is kept and not the total, so that discounting never rounds a reward. The number of
     arms is dropped, so that stored rows stay valid when an arm is added.
     """
-    return Observations(
-        arm=rows.arm, features=features, count=rows.count, mean=rows.mean, squares=rows.squares
-    )
+    return rows._replace(features=features, total=None, propensity=None, num_arms=None)
 
 
 def reweight(rows: Observations, weight: Any) -> Observations:

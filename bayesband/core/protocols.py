@@ -5,9 +5,10 @@ Nothing needs to inherit from these. What they may have besides is in `capabilit
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
+import jax
 from jax import Array
 from jaxtyping import Bool, Float
 
@@ -17,6 +18,8 @@ from bayesband.core.validation import require_methods
 Kind = TypeVar("Kind", bound=type)
 
 _SECTIONS = re.compile(r"^(Args|Returns|Raises):$.*", re.MULTILINE | re.DOTALL)
+# Only a class that has `SupportsOutcomes` takes this argument, so no protocol declares it.
+_OUTCOMES = "outcomes: a dict or table with `float[n]` for each further outcome of the model."
 
 
 class Posterior(Protocol):
@@ -192,20 +195,46 @@ class Policy(Protocol):
         """
 
 
-class Round(NamedTuple):
-    """What an environment offers in one round.
-
-    Attributes:
-        arms: the `n` rows on offer.
-        means: `float[n]`, each row's mean reward.
-        rewards: `float[n]`, what each row would pay. The policy sees only those it plays.
-        best: `float[]`, the mean that regret is counted from.
-    """
-
+class _RoundFields(NamedTuple):
     arms: Arms
     means: Float[Array, " n"]
     rewards: Float[Array, " n"]
     best: Float[Array, ""]
+
+
+class Round(_RoundFields):
+    """What an environment offers in one round.
+
+    It is a named tuple of the first four fields, and so unpacks to those.
+
+    Attributes:
+        arms: the `n` rows on offer.
+        means: `float[n]`, each row's mean reward, or the utility that regret is counted in.
+        rewards: `float[n]`, what each row would pay. The policy sees only those it plays.
+        best: `float[]`, the mean that regret is counted from.
+        outcomes: None, or for each further outcome by name, the `float[n]` that the rows would
+            yield.
+    """
+
+    outcomes: Mapping[str, Array] | None = None
+
+    def __new__(cls, arms: Arms, means: Any, rewards: Any, best: Any, outcomes: Any = None) -> Self:
+        offer = super().__new__(cls, arms, means, rewards, best)
+        offer.outcomes = outcomes
+        return offer
+
+    def _replace(self, **fields: Any) -> Self:
+        return type(self)(**{**self._asdict(), "outcomes": self.outcomes, **fields})
+
+
+jax.tree_util.register_pytree_with_keys(
+    Round,
+    lambda offer: (
+        [(jax.tree_util.GetAttrKey(n), getattr(offer, n)) for n in (*offer._fields, "outcomes")],
+        None,
+    ),
+    lambda _, fields: Round(*fields),
+)
 
 
 class Response(NamedTuple):
@@ -253,6 +282,9 @@ class Environment(Protocol):
 
         Returns:
             The next state, and the `Round`.
+
+        Raises:
+            ValueError: if the environment's parts disagree in their shapes.
         """
 
 
@@ -268,7 +300,10 @@ def implements(*protocols: type) -> Callable[[Kind], Kind]:
             declared = [vars(p)[name] for p in protocols if name in vars(p) and name[0] != "_"]
             if declared and hasattr(member, "__get__"):
                 doc = _merge_docstrings(member.__doc__, declared[0].__doc__)
-                member.__doc__ = inspect.unwrap(member).__doc__ = doc
+                function = inspect.unwrap(member)
+                if callable(function) and "outcomes" in inspect.signature(function).parameters:
+                    doc = doc.replace("\n\nReturns:", f"\n    {_OUTCOMES}\n\nReturns:")
+                member.__doc__ = function.__doc__ = doc
         return kind
 
     return document

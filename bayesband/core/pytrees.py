@@ -34,9 +34,15 @@ _SHAPES = {0: "one number", 1: "a list of numbers", 2: "a table of numbers", 3: 
 _MUTABLE = list, dict, set, np.ndarray, jax.Array
 
 
-def setting(domain: Domain, *, default: Any = dataclasses.MISSING, ndim: Any = (0,)) -> Any:
-    """Declare a numeric field. It is a leaf, so a new value needs no new compilation."""
-    return dataclasses.field(default=default, metadata={"domain": domain, "ndim": ndim})
+def setting(
+    domain: Domain, *, default: Any = dataclasses.MISSING, ndim: Any = (0,), optional: bool = False
+) -> Any:
+    """Declare a numeric field. It is a leaf, so a new value needs no new compilation.
+
+    It may be None if it is `optional`, or if that is its default.
+    """
+    metadata = {"domain": domain, "ndim": ndim, "optional": optional or default is None}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -126,12 +132,13 @@ class Frozen:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             value, name = getattr(self, field.name), self._name(field.name)
-            if "domain" in field.metadata and not (value is None and field.default is None):
+            if "domain" in field.metadata and not (value is None and field.metadata["optional"]):
                 if (labels := labels_of(value, ())) is not None:
                     # Only an agent knows the names that they are to be matched with.
                     self._set(_labels={**self.__dict__.get("_labels", {}), field.name: labels})
                     value = list(value.values()) if isinstance(value, Mapping) else value
-                self._set(**{field.name: as_setting(name, value, **field.metadata)})
+                domain, ndim = field.metadata["domain"], field.metadata["ndim"]
+                self._set(**{field.name: as_setting(name, value, domain, ndim)})
             elif field.type is bool and not isinstance(value, bool | np.bool_):
                 raise ValueError(f"{name} is {value!r}, but must be True or False.")
             elif field.metadata.get("static") and isinstance(value, _MUTABLE):
@@ -139,6 +146,17 @@ class Frozen:
                     f"{name} is a {type(value).__name__}, which can change and so cannot be "
                     "static. Give a tuple or, for an array, leave out static()."
                 )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickle the object. A field that an earlier release lacked takes its default."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+        self._set(**{**defaults, **state})
+
+    def _arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments that make this object again."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        return {field.name: getattr(self, field.name) for field in fields if field.init}
 
     def _name(self, field: str) -> str:
         """Return what error messages call a field."""

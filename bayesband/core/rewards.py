@@ -34,6 +34,7 @@ def read_observations(
     *,
     needs_variance: bool = False,
     support: Domain | None = None,
+    name: str = "reward",
 ) -> Observations:
     """Check the arguments of an `update`, and return them as sufficient statistics.
 
@@ -48,6 +49,7 @@ def read_observations(
         variance: `float[n]` or one number, the sample variance (ddof 1) of each row's rewards.
         needs_variance: whether to refuse a count above 1 that comes without a variance.
         support: the rewards to accept, in place of the owner's.
+        name: what messages call the values, if they are a further outcome.
 
     Returns:
         The `Observations`, in which padding is all zeros. A bad traced row cannot raise, so its
@@ -65,8 +67,8 @@ def read_observations(
     """
     require_arms(played)
     count, variance = align_rows("count", count, reward), align_rows("variance", variance, reward)
-    reward = as_numbers("reward", reward)
-    reward = one_per_row("reward", reward if reward.ndim else reward[None], played)
+    reward = as_numbers(name, reward)
+    reward = one_per_row(name, reward if reward.ndim or name != "reward" else reward[None], played)
     counts = one_per_row("count", 1 if count is None else count, played)
     spread = one_per_row("variance", np.nan if variance is None else variance, played)
     support = support or reward_support_of(owner)
@@ -91,8 +93,12 @@ def read_observations(
         )
     NON_NEGATIVE.require("variance", spread)
     if xp is np:
-        _refuse_rewards(owner, support, reward, counts, accepted)
-        warn_if_unresolved("The rewards", reward[counts > 0])
+        _refuse_rewards(
+            f"For {type(owner).__name__}, the {name}", support, reward, counts, accepted
+        )
+        warn_if_unresolved(
+            "The rewards" if name == "reward" else f"The values of {name}", reward[counts > 0]
+        )
 
     accepted &= COUNT.contains(counts) & NON_NEGATIVE.contains(spread)
     total = xp.where(accepted, total, np.nan)
@@ -141,12 +147,12 @@ def one_per_row(name: str, values: Any, played: Arms) -> Any:
 
 
 def _refuse_rewards(
-    owner: object, support: Domain, reward: np.ndarray, counts: np.ndarray, accepted: np.ndarray
+    subject: str, support: Domain, reward: np.ndarray, counts: np.ndarray, accepted: np.ndarray
 ) -> None:
     if accepted.all():
         return
     row = int(np.argmin(accepted))
-    name = f"For {type(owner).__name__}, the reward in row {row}"
+    name = f"{subject} in row {row}"
     if not np.isfinite(reward[row]):
         raise ValueError(f"{name} is {reward[row]}. Drop that row, or give it a count of 0.")
     if counts[row] > 1:

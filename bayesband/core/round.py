@@ -14,9 +14,10 @@ from jax import Array
 from bayesband.core import hints
 from bayesband.core.arms import Arms, unchecked_arms
 from bayesband.core.capabilities import SupportsProbabilities, posterior_of, supports
-from bayesband.core.jit_arguments import nodes, pack
+from bayesband.core.jit_arguments import nodes, pack, uses_input
 from bayesband.core.model_binding import bind_models
 from bayesband.core.observations import Observations, observations_of
+from bayesband.core.outcomes import accepted_outcomes, as_keyword
 from bayesband.core.protocols import Policy
 from bayesband.core.selection import choose
 
@@ -60,13 +61,37 @@ def find_propensity(policy: Policy, state: Any, arms: Arms, row: Array) -> Array
 def learn(policy: Policy, key: Array, state: Any, rows: Observations) -> Any:
     """Return the policy's state after `rows`. Every call of a policy's `update` is made here."""
     summary = {} if rows.count is None else {"count": rows.count, "variance": rows.variance}
-    played = played_arms(rows)
-    return policy.update(key, state, played, rows.mean, propensity=rows.propensity, **summary)
+    options = {"propensity": rows.propensity, **summary, **as_keyword(rows.outcomes)}
+    return policy.update(key, state, played_arms(rows), rows.mean, **options)
+
+
+def unlearn(policy: Any, key: Array, state: Any, row: Observations) -> Any:
+    """Return the state of a policy that can retract, without one row."""
+    return policy.retract(key, state, played_arms(row), row.mean, **as_keyword(row.outcomes))
 
 
 def played_arms(rows: Observations) -> Arms:
     """Return the rows that were played, without what they paid."""
     return unchecked_arms(rows.arm, rows.num_arms, rows.features)
+
+
+def ignores_features(policy: Any, state: Any, arms: Arms) -> bool:
+    """Return whether a policy's scores cannot depend on the rows' features."""
+
+    def score(features: Any) -> Any:
+        return policy.scores(jax.random.key(0), state, arms._replace(features=features))
+
+    arms = jax.device_put(arms)
+    return not uses_input(score, arms.features)
+
+
+def describe_unused_context(policy: object) -> str:
+    """Return the warning for a policy that is given contexts and ignores them."""
+    return (
+        f"This {type(policy).__name__} ignores the context. To use it, try Thompson, or Greedy "
+        "with an epsilon, on LogisticLinear(per_arm=True) for clicks or on "
+        "GaussianLinear(per_arm=True)."
+    )
 
 
 def make_example_arms(shapes: Arms) -> Arms:
@@ -86,8 +111,12 @@ def pack_policy(policy: Policy, arms: Arms, horizon: int | None) -> Any:
         # A state that stores rows may be meant to grow outside compiled code only.
         if hints.stores_rows(policy, state):
             return state, choice
-        return learn(policy, key, state, choice.with_reward(choice.scores[0])), choice
+        row = choice.with_reward(choice.scores[0])
+        outcomes = dict.fromkeys(accepted_outcomes(policy, state), row.mean)
+        return learn(policy, key, state, row._replace(outcomes=outcomes or None)), choice
 
+    for check_arms in filter(None, map(hints.check_arms, filter(_is_built_in, nodes(policy)))):
+        check_arms(arms)
     if _find_callable_field(policy, "posterior"):
         jax.eval_shape(lambda: require_readable_posterior(policy, init(policy)))
     return pack(bind_models(policy, init), play_one_round)
@@ -125,3 +154,7 @@ def _find_callable_field(holder: object, name: str) -> str | None:
             if name in fields:
                 return f"{type(node).__name__}'s field {name}"
     return None
+
+
+def _is_built_in(node: object) -> bool:
+    return type(node).__module__.startswith("bayesband.")

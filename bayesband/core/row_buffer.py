@@ -1,5 +1,6 @@
 """Stored observations, for whatever must revisit its data and cannot keep only a summary."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -33,8 +34,10 @@ class RowBuffer(NamedTuple):
     kept: Array | None = None
 
     @classmethod
-    def empty(cls, arms: Arms, capacity: int, tracks_discount: bool = False) -> "RowBuffer":
-        """Return a buffer with `capacity` unused slots for rows like `arms`."""
+    def empty(
+        cls, arms: Arms, capacity: int, tracks_discount: bool = False, outcomes: Iterable[str] = ()
+    ) -> "RowBuffer":
+        """Return a buffer with `capacity` unused slots for rows like `arms` and these outcomes."""
         capacity = as_size("The horizon", capacity)
         index, features = (arms.index, arms.features)
         index, features = (index, features) if is_tracing() else to_host((index, features))
@@ -48,6 +51,7 @@ class RowBuffer(NamedTuple):
         if features is not None:
             features = repeat(features[0] if len(features) else xp.ones(features.shape[1]), float)
         rows = Observations(arm=arm, features=features, count=zeros, mean=zeros, squares=zeros)
+        rows = rows._replace(outcomes=dict.fromkeys(outcomes, zeros) or None)
         return cls(rows, repeat(0, int)[0, ...], repeat(1, float) if tracks_discount else None)
 
     @property
@@ -77,6 +81,8 @@ class RowBuffer(NamedTuple):
         """Return the buffer without one concrete observation that was appended on its own."""
         rows, row = to_host((self.rows, row))
         matches = (rows.arm == row.arm) & (rows.count == 1) & (rows.mean == row.mean)
+        for name, values in (rows.outcomes or {}).items():
+            matches &= values == row.outcomes[name]
         if rows.features is not None:
             matches &= (rows.features == row.features).all(axis=1)
         if not matches.any():
@@ -149,8 +155,22 @@ class RowBuffer(NamedTuple):
             count=pad(old.count),
             mean=pad(old.mean),
             squares=pad(old.squares),
+            outcomes=jax.tree.map(pad, old.outcomes),
         )
         return self._replace(rows=rows, kept=pad(self.kept, constant_values=1))
+
+
+def without_rows(state: Any) -> Any:
+    """Return a state without its engines' stored rows, so that reading it is compiled only once."""
+
+    def is_engines(node: Any) -> bool:
+        return isinstance(getattr(node, "rows", None), RowBuffer) and hasattr(node, "engine")
+
+    return jax.tree.map(
+        lambda node: node._replace(rows=None) if is_engines(node) else node,
+        state,
+        is_leaf=is_engines,
+    )
 
 
 def _is_stored(new: Observations) -> Array:

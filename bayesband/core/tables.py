@@ -7,9 +7,10 @@ handles one kind of table. This module imports none of the three until it meets 
 import difflib
 import functools
 import numbers
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
+
+from bayesband.core.caller import warn_caller
 
 
 def from_native(value: Any) -> Any:
@@ -130,10 +131,9 @@ def align_rows(what: str, value: Any, leader: Any) -> Any:
         return from_native(value)
     is_reordered = len(value) == len(leader) and value.index.isin(leader.index).all()
     if is_reordered and (_is_default_index(value.index) or _is_default_index(leader.index)):
-        warnings.warn(
+        warn_caller(
             f"{what} is matched by position, though its index is in another order than the other "
-            "columns'. To match rows by their labels, call sort_index() on each.",
-            stacklevel=4,
+            "columns'. To match rows by their labels, call sort_index() on each."
         )
     elif is_reordered or (own_labels(value.index, ()) and own_labels(leader.index, ())):
         return value.iloc[positions_among(what, value.index.tolist(), leader.index.tolist(), "row")]

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesband.core.caller import warn_caller
 from bayesband.core.fork import require_usable_jax
 from bayesband.core.tables import from_native
 
@@ -243,11 +243,10 @@ def warn_if_unresolved(name: str, values: Any) -> bool:
     offset = np.abs(values).min()
     # A spread below 1e-12 of the offset is float64's own rounding, and rates near 1 have no offset.
     if offset > 1 and 1e-12 * offset < np.ptp(values) < 100 * rounding:
-        warnings.warn(
+        warn_caller(
             f"{name} lie near {format_number(values.mean())} and differ by only "
             f"{np.ptp(values):.3g}, which float32 cannot resolve. Subtract a common offset, or "
-            "turn on jax_enable_x64.",
-            stacklevel=4,
+            "turn on jax_enable_x64."
         )
         return True
     return False
@@ -261,9 +260,8 @@ def warn_if_too_fine(name: str, means: Any, scales: Any) -> None:
     # Variances and precisions are squares, which a long game then multiplies by its counts.
     is_squarable = kind.tiny**0.4 < noisy.min() and noisy.max() < kind.max**0.4
     if noisy.min() < 100 * kind.eps * np.abs(means).max() or not is_squarable:
-        warnings.warn(
+        warn_caller(
             f"{name} reach {format_number(np.abs(means).max())} with a scale of "
             f"{format_number(noisy.min())}, which {kind.dtype} cannot carry through a game. "
-            "Subtract a common offset and rescale, or turn on jax_enable_x64.",
-            stacklevel=4,
+            "Subtract a common offset and rescale, or turn on jax_enable_x64."
         )

@@ -5,7 +5,7 @@ policy's `restart`, all of which would bypass it.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar, cast
 
 from jax import Array
@@ -18,11 +18,13 @@ from bayesband.core.capabilities import (
     PosteriorSupportsRestart,
     SupportsForget,
     SupportsNewArms,
+    SupportsOutcomes,
     SupportsPosterior,
     SupportsProbabilities,
     SupportsRewardSupport,
     reward_support_of,
 )
+from bayesband.core.outcomes import outcome_supports_of
 from bayesband.core.protocols import Policy, Posterior, implements, require_policy
 from bayesband.core.pytrees import RELEASED_NAMES, Frozen
 from bayesband.core.validation import Domain
@@ -55,7 +57,12 @@ def if_wrapped_has(method: Method) -> Method:
 
 
 @implements(
-    SupportsForget, SupportsNewArms, SupportsPosterior, SupportsProbabilities, SupportsRewardSupport
+    SupportsForget,
+    SupportsNewArms,
+    SupportsOutcomes,
+    SupportsPosterior,
+    SupportsProbabilities,
+    SupportsRewardSupport,
 )
 class PolicyWrapper(Frozen):
     """A policy around another. A subclass defines `init`, `scores` and `update`.
@@ -73,6 +80,10 @@ class PolicyWrapper(Frozen):
     @property
     def reward_support(self) -> Domain:
         return reward_support_of(self.policy)
+
+    @property
+    def outcome_supports(self) -> Mapping[str, Domain]:
+        return outcome_supports_of(self.policy)
 
     @if_wrapped_has
     def probabilities(self, state: Any, arms: Arms) -> Array:
@@ -113,6 +124,7 @@ class PolicyWrapper(Frozen):
         return self._replace(policy=self._wrapped.prepare(horizon))
 
     allows_spare_arms = property(lambda self: hints.allows_spare_arms(self.policy))
+    _reasons_against = property(lambda self: getattr(self.policy, "_reasons_against", {}))
     num_draws = property(lambda self: hints.num_draws(self.policy))
     plays_one_draw = property(lambda self: hints.plays_one_draw(self.policy))
     ranks_only_first = property(lambda self: hints.ranks_only_first(self.policy))
@@ -165,14 +177,20 @@ class PosteriorWrapper(Frozen):
     def restart(self, arms: Array) -> Self:
         return self._replace(inner=self.inner.restart(arms))
 
+    @if_wrapped_has
+    def outcome(self, name: str) -> Any:
+        return self._replace(inner=self.inner.outcome(name))
+
     # Each of these raises an AttributeError where the inner posterior lacks it.
     chains = property(lambda self: self.inner.chains)
     collapsed = property(lambda self: self.inner.collapsed)
     deviation = property(lambda self: self.inner.deviation)
+    estimate_mean = property(lambda self: self.inner.estimate_mean)
     health = property(lambda self: self.inner.health)
     host_sampler = property(lambda self: self.inner.host_sampler)
     independent = property(lambda self: self.inner.independent)
     independent_given_features = property(lambda self: self.inner.independent_given_features)
+    outcome_supports = property(lambda self: self.inner.outcome_supports)
     prefers_unbatched = property(lambda self: hints.prefers_unbatched(self.inner))
     sample_each = property(lambda self: self.inner.sample_each)
     site_dims = property(lambda self: self.inner.site_dims)

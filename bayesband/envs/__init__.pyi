@@ -8,5 +8,6 @@ from .independent import Bernoulli as Bernoulli
 from .independent import Gaussian as Gaussian
 from .independent import Independent as Independent
 from .linear import Linear as Linear
+from .outcomes import Outcomes as Outcomes
 from .piecewise import Piecewise as Piecewise
 from .worst_case_table import table_against as table_against

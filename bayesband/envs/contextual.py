@@ -17,9 +17,12 @@ from bayesband.envs.rounds import (
     require_width,
     stochastic_round,
 )
-from bayesband.numerics.arrays import as_float, row_dot
+from bayesband.numerics.arrays import as_float
 from bayesband.numerics.glm import INVERSE_LINKS
+from bayesband.numerics.layout import call_unfused
+from bayesband.numerics.noise import Noise, split_key
 from bayesband.numerics.poisson_draws import sample_poisson
+from bayesband.numerics.products import vecdot
 
 
 @implements(Environment)
@@ -60,22 +63,23 @@ class Contextual(SharedNoise, Stateless):
         require_width(self, self.theta, jax.eval_shape(self._rows, jax.random.key(0)).shape[1])
 
     def _round(self, key: Array, t: Array) -> Round:
-        context_key, reward_key = jax.random.split(key)
+        context_key, reward_key = split_key(key, 2)
         rows = self._rows(context_key)
-        linear = row_dot(rows, as_float(self.theta))
+        linear = vecdot(rows, as_float(self.theta))
         means = linear if self.family == "gaussian" else INVERSE_LINKS[self.family](linear)
+        noise = Noise.of(reward_key, self._noise_shape(means))
         if self.family == "gaussian":
-            rewards = means + self.noise_scale * jax.random.normal(
-                reward_key, self._noise_shape(means)
-            )
+            rewards = means + self.noise_scale * noise.jax_normal()
         elif self.family == "bernoulli":
-            rewards = jax.random.uniform(reward_key, self._noise_shape(means)) < means
+            rewards = noise.jax_uniform() < means
         else:
             rewards = sample_poisson(reward_key, means)
         return stochastic_round(Arms.from_features(rows), means, rewards)
 
     def _rows(self, key: Array) -> Array:
+        # Otherwise XLA would draw the context again for each arm's row.
         context = self._context(key)
+        context = call_unfused(jnp.asarray, context) if context.size else jnp.zeros(context.shape)
         parts = [context] if self.arm_features is None else [as_float(self.arm_features), context]
         counts = {len(table) for table in (*parts, self.theta) if table.ndim == 2}
         if len(counts) != 1 or context.ndim not in (1, 2):
@@ -93,4 +97,4 @@ class Contextual(SharedNoise, Stateless):
         if self.contexts is not None:
             return as_float(self.contexts)[jax.random.randint(key, (), 0, len(self.contexts))]
         taken = 0 if self.arm_features is None else self.arm_features.shape[1]
-        return jax.random.normal(key, (max(0, self.theta.shape[-1] - taken),))
+        return Noise.of(key, (max(0, self.theta.shape[-1] - taken),)).jax_normal()

@@ -1,5 +1,6 @@
 """What the built-in environments share."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ from jax import Array
 from bayesband.core.arms import Arms, availability
 from bayesband.core.protocols import Environment, Round, implements
 from bayesband.core.pytrees import Frozen, as_pytree_function, as_setting, derived
-from bayesband.core.validation import FINITE, Key, as_key
+from bayesband.core.validation import FINITE, Domain, Key, as_key
 from bayesband.numerics.arrays import as_float
 
 
@@ -16,6 +17,20 @@ def stochastic_round(arms: Arms, means: Array, rewards: Array) -> Round:
     """Return a round whose regret is counted from the best available mean."""
     best = jnp.max(means, where=availability(arms), initial=-jnp.inf)
     return Round(arms, means, as_float(rewards), best)
+
+
+def round_with_outcomes(
+    plain: Round, outcomes: Mapping[str, Any], utilities: Array | None
+) -> Round:
+    """Return a round with further outcomes, whose regret is counted in `utilities` if given."""
+    if utilities is not None:
+        plain = stochastic_round(plain.arms, utilities, plain.rewards)
+    return plain._replace(outcomes={name: as_float(x) for name, x in outcomes.items()} or None)
+
+
+def require_finite_utility(utilities: Array) -> None:
+    remedy = "Regret is counted from it. Check the utility at that arm's true means."
+    Domain("finite", remedy=remedy).require("The utility", utilities)
 
 
 def as_table_or_function(name: str, value: Any) -> Any:

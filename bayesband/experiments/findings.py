@@ -39,7 +39,7 @@ class Finding(NamedTuple):
         """Claim that our figure is within `tolerance` of the published one."""
         excess = abs(self.ours - published) - tolerance
         agrees = YES if excess <= 0 else UNCLEAR if excess <= NUM_ERRORS * self.se else NO
-        return self._record(f"within {tolerance:.2g} of", published, source, agrees)
+        return self._record(f"within {float(f'{tolerance:.2g}'):g} of", published, source, agrees)
 
     def claim_consistent(self, published: float, source: str, published_se: float = 0.0) -> Self:
         """Claim that the two figures differ by no more than their sampling errors explain."""

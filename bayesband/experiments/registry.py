@@ -11,6 +11,7 @@ from bayesband.experiments import (
     indices,
     kaufmann,
     slates_and_drift,
+    trials,
 )
 from bayesband.experiments.study import Report, Study
 
@@ -35,6 +36,9 @@ _EXPERIMENTS: dict[str, Callable[[Study], Report]] = {
     "piecewise": slates_and_drift.run_piecewise,
     "multiple-plays": slates_and_drift.run_multiple_plays,
     "ts-ucb": slates_and_drift.run_ts_ucb,
+    "budget": trials.run_budget,
+    "stopping": trials.run_stopping,
+    "adaptive-intervals": trials.run_adaptive_intervals,
 }
 NAMES = tuple(_EXPERIMENTS)
 

@@ -5,6 +5,7 @@ rows and points, so it compiles once for a model, whatever the size of the data.
 """
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -24,7 +25,8 @@ from bayesband.inference.tracing.latents import Position
 from bayesband.inference.tracing.program import Program
 from bayesband.inference.tracing.sites import Parameters
 from bayesband.inference.tracing.structure import Structure
-from bayesband.numerics.backend import is_tracing, take
+from bayesband.inference.tracing.tracer import input_of
+from bayesband.numerics.backend import is_tracing, take, xp
 from bayesband.numerics.layout import call_unfused
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -87,6 +89,13 @@ class Density:
         twin.width = width
         return twin
 
+    def by_outcome(self) -> list["Density"]:
+        """Return the density that shows the reward's means, and one for each further outcome."""
+        twins = [copy.copy(self) for _ in self._programs.means]
+        for twin, (name, _) in zip(twins, self._programs.means, strict=True):
+            twin.structure = dataclasses.replace(self.structure, shown=name)
+        return twins
+
     @kernel
     def constrain(self, position: Position) -> Parameters:
         """Return the values of the latent sites at a position."""
@@ -117,33 +126,39 @@ class Density:
 
     @row_kernel
     def means(self, parameters: Parameters, arms: Arms) -> Array:
-        """Return each row's mean reward."""
-        return self._for_arms(self._programs.mean, parameters, arms)
+        """Return each row's mean reward, or its mean of the outcome that is shown."""
+        return self._for_arms(self._programs.means, parameters, arms)
 
     @row_kernel
     def mean_predictors(self, parameters: Parameters, arms: Arms) -> Predictors:
         """Return each row's mean reward on the scale of its link."""
         return self._for_arms(self._programs.mean_predictors, parameters, arms)
 
+    def all_means(self, parameters: Parameters, arms: Arms) -> Array:
+        """Return the rows' mean rewards, followed by their means of each further outcome."""
+        return xp.concatenate([each.means(parameters, arms) for each in self.by_outcome()])
+
     def predictors(
         self, parameters: Parameters, row: Observations
     ) -> tuple[Predictors, Array, Array]:
         """Return the predictors of one row's likelihood, the mean it observes, and its weight."""
         at, observed, weight = self._at(self._programs.predictors, parameters, **_named(row))
-        return at, row.mean if self.structure.observes_raw_reward else observed, weight * row.count
+        return at, row.mean if self.structure.reward.is_raw else observed, weight * row.count
 
     @row_kernel
     def log_likelihoods(self, parameters: Parameters, rows: Observations) -> Array:
         """Return each row's log likelihood, which is 0 for padding."""
 
         def of_row(row: Observations) -> Array:
-            summary = jnp.stack([row.count, row.mean, row.squares])
-            summed, each = self._at(
-                self._programs.likelihood, parameters, summary=summary, **_named(row)
-            )
+            summed, each = self._likelihood_terms(parameters, row)
             return jnp.where(row.count == 0, 0, sum(summed) + row.count * sum(each))
 
         return jax.vmap(of_row)(rows)
+
+    def log_likelihood_by_site(self, parameters: Parameters, row: Observations) -> Array:
+        """Return one row's log likelihood as a vector, with a term for each observed site."""
+        summed, each = self._likelihood_terms(parameters, row)
+        return jnp.where(row.count == 0, 0, jnp.stack([*summed, *(row.count * x for x in each)]))
 
     def log_likelihood(self, parameters: Parameters, blocks: Blocks) -> Array:
         """Return the log likelihood of all rows."""
@@ -223,11 +238,18 @@ class Density:
         (each, prior), gradient = self._unfused(with_gradient, position.continuous)
         return each.sum(axis=0) + prior, gradient
 
+    def _likelihood_terms(self, parameters: Parameters, row: Observations) -> Any:
+        outcomes = (row.outcomes[name] for name in self.structure.outcome_names)
+        summary = jnp.stack([row.count, row.squares, row.mean, *outcomes])
+        return self._at(self._programs.likelihood, parameters, summary=summary, **_named(row))
+
     def _unfused(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function` apart from the sum that follows, within which it is not vectorised."""
         return function(*args) if self.width is None else call_unfused(function, *args)
 
-    def _for_arms(self, program: Any, parameters: Parameters, arms: Arms) -> Any:
+    def _for_arms(self, by_outcome: Any, parameters: Parameters, arms: Arms) -> Any:
+        program = dict(by_outcome)[self.structure.shown]
+
         def of_row(arm: Array, features: Array | None) -> Any:
             return self._at(program, parameters, arm=arm, features=features)
 
@@ -269,4 +291,5 @@ def _in_chunks(function: Callable[[Any], Any], tree: Any, size: int, axis: int) 
 
 
 def _named(row: Observations) -> dict[str, Any]:
-    return {"arm": row.arm, "features": row.features, "reward": row.mean}
+    outcomes = {input_of(name): values for name, values in (row.outcomes or {}).items()}
+    return {"arm": row.arm, "features": row.features, "reward": row.mean, **outcomes}

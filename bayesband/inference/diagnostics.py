@@ -1,6 +1,5 @@
 """The protocol of an engine's diagnostics, those of Markov chains, and the warnings they give."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayesband.core.caller import warn_caller
 from bayesband.core.validation import is_traced
 from bayesband.numerics.backend import to_host, xp
 from bayesband.numerics.saved_names import saved_as
@@ -137,21 +137,21 @@ def warn_about_fit(before: Any, after: Any, find_cause: Callable[[], str] = str)
     """Warn of the checks that concrete diagnostics have failed, after any cause that is known."""
     if not is_traced(after):
         after, before = to_host((after, before))
-        for message in _member(after, "warnings_since")(before):
-            warnings.warn(f"{find_cause()} {message}".strip(), stacklevel=5)
+        for message in member_of(after, "warnings_since")(before):
+            warn_caller(f"{find_cause()} {message}".strip())
 
 
 def warn_about_runs(health: Any) -> None:
     """Warn of the troubled runs, given diagnostics with a leading axis of runs."""
     runs = np.flatnonzero(health.troubled)
     if len(runs):
-        what, remedy = _member(health, "describe_trouble")()
-        warnings.warn(
+        what, remedy = member_of(health, "describe_trouble")()
+        warn_caller(
             f"{what} in {len(runs)} of {len(health.troubled)} runs, first in "
-            f"{runs[:10].tolist()}; see Result.health. {remedy}",
-            stacklevel=3,
+            f"{runs[:10].tolist()}; see Result.health. {remedy}"
         )
 
 
-def _member(health: Any, name: str) -> Any:
+def member_of(health: Any, name: str) -> Any:
+    """Return a method of a `Diagnostics`, under its present name or its released one."""
     return getattr(health, name, None) or getattr(health, _RELEASED_NAMES[name])

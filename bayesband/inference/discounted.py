@@ -14,6 +14,7 @@ from bayesband.core.capabilities import (
     require,
     reward_support_of,
 )
+from bayesband.core.outcomes import as_columns, as_keyword, outcome_supports_of, read_outcomes
 from bayesband.core.protocols import Inference, implements, require_inference
 from bayesband.core.pytrees import Frozen, Setting, setting, static
 from bayesband.core.rewards import read_observations, require_single_rows
@@ -30,6 +31,10 @@ FACTOR = Domain(
     high=1,
     open_low=True,
     remedy="For a memory of about m observations, use 1 - 1/m.",
+)
+NO_RETRACTION = (
+    "what is left of an observation depends on all that came after it. Let it fade, or observe the "
+    "corrected log in a new agent."
 )
 
 
@@ -88,26 +93,38 @@ class DiscountedPosterior(PosteriorWrapper):
     factor: Array
     reward_support: Domain = static()
 
+    _reasons_against = property(lambda self: {"retract": NO_RETRACTION})
+
     def update(
-        self, key: Key, played: Arms, reward: Any, *, count: Any = None, variance: Any = None
+        self,
+        key: Key,
+        played: Arms,
+        reward: Any,
+        *,
+        count: Any = None,
+        variance: Any = None,
+        outcomes: Any = None,
     ) -> Self:
         new = read_observations(self, played, reward, count, variance)
         new = require_single_rows(new, "Discounting depends on the order of the rewards")
+        columns = as_columns(outcomes, reward)
+        outcomes = read_outcomes(self, played, columns, count, outcome_supports_of(self))
+        rows = played, new.total, outcomes, 1.0 * (new.count > 0)
         if not hints.stores_rows(self) or is_tracing():
-            keys = jax.random.split(as_key(key), len(new.count))
-            return self._scan_rows((keys, played, new.total, new.count > 0))
+            return self._scan_rows((jax.random.split(as_key(key), len(new.count)), rows))
         # Stored rows can grow only outside compiled code.
-        key, played, new = to_host((as_key(key), played, new))
+        key, rows = to_host((as_key(key), rows))
         for row in np.flatnonzero(new.count):
-            self = self._update_row((fold_in(key, row), *take((played, new.total), row), np.True_))
+            self = self._update_row((fold_in(key, row), take(rows, row)))
         return self
 
     @jax.jit
     def _scan_rows(self, rows: Any) -> Self:
         return fold_rows(DiscountedPosterior._update_row, self, rows)
 
-    def _update_row(self, row: tuple[Array, Arms, Any, Any]) -> Self:
-        key, played, reward, is_real = row
-        played, reward, count = jax.tree.map(lambda x: x[None], (played, reward, 1.0 * is_real))
-        discounted = self.inner.forget(xp.where(is_real, self.factor, 1))
-        return self._replace(inner=discounted.update(key, played, reward, count=count))
+    def _update_row(self, keyed_row: tuple[Array, Any]) -> Self:
+        key, row = keyed_row
+        played, reward, outcomes, count = take(row, None)
+        discounted = self.inner.forget(xp.where(count[0] > 0, self.factor, 1))
+        inner = discounted.update(key, played, reward, count=count, **as_keyword(outcomes))
+        return self._replace(inner=inner)

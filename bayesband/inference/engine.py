@@ -95,10 +95,7 @@ class Engine(Frozen):
         """Return the engine with its model traced for rows like these, or refuse the model."""
         if self.structure is not None and self.structure.is_for(arms):
             return self
-        engine = self._replace(structure=trace_model(self.model, arms))
-        if engine.structure.is_concrete and not is_traced(self.model):
-            with jax.core.eval_context():
-                model_checks.check_model(Density(engine.structure, self.model))
+        engine = self._replace(structure=self._find_structure(arms))
         engine.check_model()
         return engine
 
@@ -111,8 +108,16 @@ class Engine(Frozen):
         """Return a posterior with the shapes of the prior, without the work of fitting it."""
         return self.first_posterior(key)._replace(rows=self._make_buffer(arms, capacity))
 
+    def _find_structure(self, arms: Arms) -> Any:
+        """Trace the model, and check that NumPyro reads it as we do."""
+        structure = trace_model(self.model, arms)
+        if structure.is_concrete and not is_traced(self.model):
+            with jax.core.eval_context():
+                model_checks.check_model(Density(structure, self.model))
+        return structure
+
     def _make_buffer(self, arms: Arms, capacity: int) -> RowBuffer | None:
         # Logs of about one length share their compiled code.
         capacity = max(_MIN_CAPACITY, as_size("capacity", capacity, least=0))
         capacity += -capacity % 2 ** (capacity.bit_length() - 3)
-        return RowBuffer.empty(arms, capacity, tracks_discount=True)
+        return RowBuffer.empty(arms, capacity, True, self.structure.outcome_names)

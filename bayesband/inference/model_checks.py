@@ -14,11 +14,14 @@ from numpyro import distributions as dist
 
 from bayesband.core.arms import Arms, features_of, require_same_arms, unchecked_arms
 from bayesband.core.observations import Observations, for_storage
+from bayesband.core.outcomes import as_columns, read_outcomes
 from bayesband.core.rewards import read_observations, require_single_rows
 from bayesband.core.validation import Domain, format_number, is_traced
 from bayesband.inference.density import Density, kernel
 from bayesband.inference.tracing.families import BERNOULLI, MEAN_SUFFICES
 from bayesband.inference.tracing.latents import Position
+from bayesband.inference.tracing.sites import name_of_mean
+from bayesband.inference.tracing.structure import Outcome
 from bayesband.numerics.backend import is_tracing, take, to_host, xp
 
 _BINARY = Domain("0 or 1", 0, 1, whole=True, remedy="Pass other rewards one to a row.")
@@ -35,6 +38,7 @@ class _Trials(NamedTuple):
     arm: Any
     features: Any
     reward: Any
+    outcomes: Any = None
 
 
 class _Comparison(NamedTuple):
@@ -48,23 +52,35 @@ class _Comparison(NamedTuple):
     own_means: Any
 
 
-def read_rows(posterior: Any, played: Arms, reward: Any, count: Any, variance: Any) -> Observations:
+def read_rows(
+    posterior: Any, played: Arms, reward: Any, count: Any, variance: Any, outcomes: Any
+) -> Observations:
     """Check the arguments of an engine's `update`, and return the rows to store."""
     structure, engine = posterior.structure, posterior.engine
-    is_raw = structure.observes_raw_reward
-    needs_variance = is_raw and structure.family is dist.Normal and posterior._takes_variance
-    takes_summaries = needs_variance or (is_raw and structure.family in MEAN_SUFFICES)
+    is_raw, family = structure.reward.is_raw, structure.reward.family
+    needs_variance = is_raw and family is dist.Normal and posterior._takes_variance
+    takes_summaries = needs_variance or (is_raw and family in MEAN_SUFFICES)
+    takes_summaries &= structure.sums_up_outcomes
+    needs_variance &= takes_summaries
     # However a model treats zeros and ones, their mean tells how many there were of each.
     has_counts = count is not None and not is_traced(count) and np.any(np.asarray(count) > 1)
-    is_split = bool(has_counts) and not takes_summaries and structure.family in BERNOULLI
-    support = _BINARY if is_split else structure.reward_support
+    is_split = bool(has_counts) and not takes_summaries and family in BERNOULLI
+    is_split &= not structure.outcomes
+    support = _BINARY if is_split else structure.reward.support
     new = read_observations(
         engine, played, reward, count, variance, needs_variance=needs_variance, support=support
     )
     new = new if is_tracing() else to_host(new)
     if not (takes_summaries or is_split):
-        kind = f"{structure.family.__name__} rewards" if is_raw else "this model's rewards"
+        kind = f"{family.__name__} rewards" if is_raw else "this model's rewards"
+        kind = "this model's outcomes" if structure.outcomes else kind
         new = require_single_rows(new, f"A mean does not sum up {kind}")
+    columns, supports = as_columns(outcomes, reward), posterior.outcome_supports
+    if checked := read_outcomes(engine, played, columns, count, supports):
+        checked = {name: xp.asarray(checked[name]) for name in supports}
+        # A bad row is known by the NaN in its mean.
+        is_bad = xp.isnan(sum(checked.values()))
+        new = new._replace(mean=xp.where(is_bad, np.nan, new.mean), outcomes=checked)
     require_same_arms(played, structure.num_arms)
     size = structure.num_features
     rows = for_storage(new, None if size is None else features_of(played, engine, size))
@@ -100,10 +116,11 @@ def check_offered_rows(density: Density, arms: Arms, is_real: bool = True) -> No
     chosen = _choose_rows(rng, len(arms.index), _NUM_TRIALS * density.num_compared_rows)
     chosen = chosen[: _NUM_TRIALS * density.num_compared_rows].reshape(_NUM_TRIALS, -1)
     index, features = take(to_host((arms.index, arms.features)), chosen)
-    trials = _Trials(_draw_positions(density, rng), index, features, None)
+    position = _draw_positions(density, rng)
+    outcomes = {x.name: rng.choice(_list_allowed(x)[:3], chosen.shape) for x in structure.outcomes}
+    trials = _Trials(position, index, features, None, outcomes or None)
 
-    allowed = np.array([x for x in _REWARDS if structure.reward_support.contains(np.float64(x))])
-    allowed = allowed if len(allowed) else np.ones(1)
+    allowed = _list_allowed(structure.reward)
     tried = [trials._replace(reward=np.full(chosen.shape, x, float)) for x in allowed]
     is_possible = np.isfinite([_compare(density, each).own_terms for each in tried])
     # Row i takes the i-th reward that is possible for it, so that the rows differ.
@@ -132,16 +149,21 @@ def check_update(before: Any, after: Any, new: Observations, num_given: int) -> 
     position = _draw_positions(density, rng)
     # The mean of whole numbers may not be a possible reward.
     reward = np.round(rows.mean) if after.reward_support.whole else rows.mean
+    outcomes = {
+        name: np.round(rows.outcomes[name]) if support.whole else rows.outcomes[name]
+        for name, support in after.outcome_supports.items()
+    }
     is_suspect = False
     for part in chosen.reshape(-1, _NUM_TRIALS, density.num_compared_rows):
         features = None if rows.features is None else rows.features[part]
-        found = _compare(density, _Trials(position, rows.arm[part], features, reward[part]))
+        values = take((reward, outcomes or None), part)
+        found = _compare(density, _Trials(position, rows.arm[part], features, *values))
         _require_agreement(found)
         is_suspect |= not np.isfinite(found.own_means).all()
     if is_suspect and after._is_proper:
         points = after._sample_parameters(jax.random.key(0), _NUM_DRAWS)
         arms = unchecked_arms(rows.arm, density.structure.num_arms, rows.features)
-        _require_finite(after._batched_density().means(points, arms), blame_scale(after))
+        _require_finite(after._batched_density().all_means(points, arms), blame_scale(after))
 
 
 def failed_fit_error(posterior: Any) -> ValueError:
@@ -168,6 +190,11 @@ def blame_scale(posterior: Any, rows: Observations | None = None) -> str:
     )
 
 
+def _list_allowed(outcome: Outcome) -> np.ndarray:
+    """Return values to try for the reward or a further outcome, all within its known support."""
+    return np.array([x for x in _REWARDS if outcome.support.contains(np.float64(x))] or [1], float)
+
+
 def _choose_rows(rng: np.random.Generator, length: int, multiple: int) -> np.ndarray:
     """Return shuffled positions, as many as a multiple of `multiple`, that cover the rows."""
     number = min(length, _MAX_CHECKED_ROWS)
@@ -186,8 +213,10 @@ def _require_possible(before: Any, new: Observations, num_given: int) -> None:
                 f"The model's density is NaN for row {row % num_given}. Check that row's features "
                 "and reward against every sqrt, log and division in the model."
             )
+        others = (f" with {n} {format_number(x[row])}" for n, x in (new.outcomes or {}).items())
         raise ValueError(
-            f"The reward in row {row % num_given} is {format_number(new.mean[row])}, "
+            f"The reward in row {row % num_given} is {format_number(new.mean[row])}"
+            f"{''.join(others)}, "
             "which is impossible under every draw of the model's parameters. Check that row, "
             "or choose a distribution or prior that allows it."
         )
@@ -199,19 +228,20 @@ def _require_finite_means(density: Density, arms: Arms) -> None:
         return
     batched, arms = density.batched(_NUM_DRAWS), take(to_host(arms), slice(_NUM_DRAWS))
     keys = np.random.default_rng(0).integers(2**32, size=(2, _NUM_DRAWS), dtype="uint32")
-    means = batched.means(batched.constrain(batched.draw_prior(keys)), arms)
-    _require_finite(means, "")
+    points = batched.constrain(batched.draw_prior(keys))
+    for each in batched.by_outcome():
+        _require_finite(each.means(points, arms), "", each.structure.shown)
 
 
-def _require_finite(means: Any, cause: str) -> None:
+def _require_finite(means: Any, cause: str, name: str = "reward") -> None:
     if not np.isfinite(means).any():
         raise ValueError(
-            'The distribution of "reward" has no finite mean, or not for all parameters. '
-            + (cause or 'Name the value to maximise with numpyro.deterministic("mean", ...).')
+            f'The distribution of "{name}" has no finite mean, or not for all parameters. '
+            + (cause or f'Name the value with numpyro.deterministic("{name_of_mean(name)}", ...).')
         )
     if np.isnan(means).any():
         raise ValueError(
-            "The model's mean reward is NaN for some values of its parameters. "
+            f"The model's mean {name} is NaN for some values of its parameters. "
             + (cause or "Give each site a prior whose support keeps every sqrt and log defined.")
         )
 
@@ -265,6 +295,7 @@ def _compare(density: Density, trials: _Trials) -> _Comparison:
         rows = Observations(
             arm=trial.arm, features=trial.features, count=ones, mean=trial.reward, squares=0 * ones
         )
+        rows = rows._replace(outcomes=trial.outcomes)
         terms, means, given = density.call_numpyro(parameters, rows)
         arms = unchecked_arms(trial.arm, density.structure.num_arms, trial.features)
         return _Comparison(
@@ -276,7 +307,7 @@ def _compare(density: Density, trials: _Trials) -> _Comparison:
             },
             own_prior=density.sum_prior_terms(parameters),
             own_terms=density.log_likelihoods(parameters, rows),
-            own_means=density.means(parameters, arms),
+            own_means=density.all_means(parameters, arms),
         )
 
     return jax.vmap(compare)(trials)

@@ -53,7 +53,7 @@ class Tuning(NamedTuple):
         old = len(points) / (len(points) + 1 / xp.square(weights).sum())
         deviations = (points - matmul(points, weights)[:, None]) * xp.sqrt((1 - old) * weights)
         columns = xp.hstack([deviations, xp.sqrt(old) * self.root])
-        upper: Any = factorise(columns)[0] if is_tracing() else np.linalg.qr(columns.T, "r")
+        upper: Any = factorise(columns) if is_tracing() else np.linalg.qr(columns.T, "r")
         return self._replace(root=upper.T * xp.where(xp.diag(upper) < 0, -1, 1))
 
 

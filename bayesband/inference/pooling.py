@@ -80,6 +80,7 @@ class ArmTotals(NamedTuple):
         rows = Observations(
             arm=xp.arange(num_arms), features=features, count=zeros, mean=zeros, squares=zeros
         )
+        rows = rows._replace(outcomes=dict.fromkeys(structure.outcome_names, zeros) or None)
         return cls(rows, xp.array(True))
 
     def update(self, structure: Structure, new: Observations) -> "ArmTotals":
@@ -96,7 +97,11 @@ class ArmTotals(NamedTuple):
             count, gap = old.count + added, xp.where(added > 0, new.mean - old.mean, 0)
             share = added / xp.where(count > 0, count, 1)
             squares = old.squares + xp.where(added > 0, new.squares + old.count * share * gap**2, 0)
-            merged = old._replace(count=count, mean=old.mean + share * gap, squares=squares)
+            outcomes = jax.tree.map(
+                lambda x, y: x + share * xp.where(added > 0, y - x, 0), old.outcomes, new.outcomes
+            )
+            mean = old.mean + share * gap
+            merged = old._replace(count=count, mean=mean, squares=squares, outcomes=outcomes)
         else:
             both = jax.tree.map(lambda *halves: xp.concatenate(halves), old, new)
             merged = _pool_by_arm(both, len(old.arm))
@@ -119,7 +124,8 @@ def pool_rows(structure: Structure, rows: Observations, block: int) -> Blocks:
 
     keys = [rows.arm[:, None]] * structure.uses_arm
     keys += [_as_words(rows.features)] if structure.uses_features else []
-    keys += [] if structure.has_statistics else [_as_words(rows.mean[:, None])]
+    values = [] if structure.has_statistics else jax.tree.leaves((rows.mean, rows.outcomes))
+    keys += [_as_words(column[:, None]) for column in values]
     key = xp.hstack([xp.zeros((length, 1), "uint32"), *(x.astype("uint32") for x in keys)])
     order = xp.argsort(xp.where(rows.count > 0, _hash(key) >> 1, np.uint32(2**31)), stable=True)
     rows, key = take((rows, key), order)
@@ -159,9 +165,15 @@ def select_probe_arms(
 
 def _pool_by_arm(rows: Observations, num_arms: int) -> Observations:
     count = segment_sum(rows.count, rows.arm, num_arms)
-    rough = segment_sum(rows.count * rows.mean, rows.arm, num_arms) / xp.where(count > 0, count, 1)
+
+    def average(values: Array) -> Array:
+        return segment_sum(rows.count * values, rows.arm, num_arms) / xp.where(count > 0, count, 1)
+
+    mean, outcomes = jax.tree.map(average, (rows.mean, rows.outcomes))
     features = None if rows.features is None else xp.tile(rows.features[0], (num_arms, 1))
-    pivots = Observations(arm=xp.arange(num_arms), features=features, count=count, mean=rough)
+    pivots = Observations(
+        arm=xp.arange(num_arms), features=features, count=count, mean=mean, outcomes=outcomes
+    )
     return _merge(pivots, rows, rows.arm)
 
 
@@ -172,10 +184,16 @@ def _merge(pivots: Observations, rows: Observations, group: Array) -> Observatio
         return segment_sum(xp.where(rows.count > 0, values, 0), group, len(pivots.count))
 
     count = by_group(rows.count)
-    shift = by_group(rows.count * (rows.mean - pivots.mean[group])) / xp.where(count > 0, count, 1)
-    mean = pivots.mean + shift
+
+    def average(pivot: Array, values: Array) -> Array:
+        return pivot + by_group(rows.count * (values - pivot[group])) / xp.where(
+            count > 0, count, 1
+        )
+
+    mean = average(pivots.mean, rows.mean)
+    outcomes = jax.tree.map(average, pivots.outcomes, rows.outcomes)
     squares = by_group(rows.squares + rows.count * (rows.mean - mean[group]) ** 2)
-    return pivots._replace(count=count, mean=mean, squares=squares)
+    return pivots._replace(count=count, mean=mean, squares=squares, outcomes=outcomes)
 
 
 def _as_words(values: Any) -> Any:

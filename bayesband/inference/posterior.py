@@ -1,7 +1,7 @@
 """The base of every engine's posterior: taking rows in, refitting, and reading draws."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -15,11 +15,14 @@ from bayesband.core.capabilities import (
     Chains,
     PosteriorSupportsForget,
     PosteriorSupportsNewArms,
+    PosteriorSupportsOutcome,
     PosteriorSupportsRetract,
     SupportsChains,
+    SupportsOutcomes,
     SupportsRewardSupport,
 )
 from bayesband.core.observations import Observations
+from bayesband.core.outcomes import require_known
 from bayesband.core.protocols import Posterior, implements
 from bayesband.core.pytrees import Frozen, as_setting
 from bayesband.core.rewards import read_factor
@@ -42,8 +45,10 @@ _NUM_DRAWS, _REPORTED_CHAINS, _REPORTED_DRAWS = 1024, 4, 250
     Posterior,
     PosteriorSupportsForget,
     PosteriorSupportsNewArms,
+    PosteriorSupportsOutcome,
     PosteriorSupportsRetract,
     SupportsChains,
+    SupportsOutcomes,
     SupportsRewardSupport,
 )
 class EnginePosterior(Frozen):
@@ -157,9 +162,16 @@ class EnginePosterior(Frozen):
     # These change the evidence.
 
     def update(
-        self, key: Key, played: Arms, reward: Any, *, count: Any = None, variance: Any = None
+        self,
+        key: Key,
+        played: Arms,
+        reward: Any,
+        *,
+        count: Any = None,
+        variance: Any = None,
+        outcomes: Any = None,
     ) -> Self:
-        new = model_checks.read_rows(self, played, reward, count, variance)
+        new = model_checks.read_rows(self, played, reward, count, variance, outcomes)
         if not len(new.count):
             return self
         if is_tracing():
@@ -168,7 +180,7 @@ class EnginePosterior(Frozen):
         if not np.any(np.asarray(new.count) > 0):
             return self
         updated = self._condition(as_key(key), new)
-        model_checks.check_update(self, updated, to_host(new), len(played.index))
+        self._check_update(updated, to_host(new), len(played.index))
         return self._warn_of_changes(updated)
 
     def forget(self, factor: Any, *, key: Key | None = None) -> Self:
@@ -182,10 +194,10 @@ class EnginePosterior(Frozen):
         fresh = self.engine.prior(fold_in(key, 1), arms, 0)
         return self._warn_of_changes(self._transfer(key, fresh))
 
-    def retract(self, key: Key, played: Arms, reward: Any) -> Self:
+    def retract(self, key: Key, played: Arms, reward: Any, outcomes: Any = None) -> Self:
         if self.rows is None:
             raise ValueError("This posterior keeps no rows to take one back from. Use refit=True.")
-        key, gone = as_key(key), model_checks.read_rows(self, played, reward, None, None)
+        key, gone = as_key(key), model_checks.read_rows(self, played, reward, None, None, outcomes)
         left = self._replace(rows=self.rows.remove(gone))
         fresh = self.engine.prior(fold_in(key, 1), played, 0)
         return self._warn_of_changes(left._transfer(key, fresh))
@@ -202,7 +214,16 @@ class EnginePosterior(Frozen):
 
     @property
     def reward_support(self) -> Domain:
-        return self.structure.reward_support
+        return self.structure.reward.support
+
+    @property
+    def outcome_supports(self) -> Mapping[str, Domain]:
+        return {outcome.name: outcome.support for outcome in self.structure.outcomes}
+
+    def outcome(self, name: str) -> Self:
+        require_known(name, ["reward", *self.outcome_supports], "The posterior was asked for")
+        structure = dataclasses.replace(self.structure, shown=name)
+        return self._replace(engine=self.engine._replace(structure=structure))
 
     def sample(self, key: Key, arms: Arms) -> Array:
         return self._read(type(self)._sample, arms, np.inf, as_key(key))
@@ -242,7 +263,8 @@ class EnginePosterior(Frozen):
 
     @property
     def site_dims(self) -> dict[str, tuple[str, ...]]:
-        return dict(self.structure.dims) | {"mean_reward": ("arm",)}
+        means = (f"mean_{name}" for name in ("reward", *self.outcome_supports))
+        return dict(self.structure.dims) | dict.fromkeys(means, ("arm",))
 
     def host_sampler(self, arms: Arms) -> Callable[[np.random.Generator, int], Any]:
         self._require_readable()
@@ -265,6 +287,9 @@ class EnginePosterior(Frozen):
     @property
     def _takes_variance(self) -> bool:
         return True
+
+    def _check_update(self, updated: Self, new: Observations, num_given: int) -> None:
+        model_checks.check_update(self, updated, new, num_given)
 
     def _sample_parameters(self, key: Array, num: int) -> Parameters:
         return self._batched_density().constrain_flat(self.sample_positions(key, num).T)
@@ -302,7 +327,8 @@ class EnginePosterior(Frozen):
             weights = weights / weights.sum()
         means = self._batched_density().means(points, arms)
         max_z = max_reliable_z(len(weights)) if max_z is None else max_z
-        return weighted_upper_quantile(means, weights, tail, max_z, *self.structure.mean_range)
+        bounds = self.structure.target.mean_range
+        return weighted_upper_quantile(means, weights, tail, max_z, *bounds)
 
     def _make_sampler(self, arms: Arms) -> Callable[[np.random.Generator, int], Any]:
         points, weights = self._weighted_points()
@@ -374,9 +400,10 @@ class EnginePosterior(Frozen):
         values = posterior._call_reader(reader, self._check_arms(arms), if_improper, args)
         if not is_tracing() and self._is_proper and np.isnan(values).any():
             raise ValueError(
-                f"The model's mean reward is NaN for row {np.isnan(values).argmax()}, under some "
-                "of the posterior's draws. Check that row's features, and give each site a prior "
-                "whose support keeps every sqrt, log and division defined."
+                f"The model's mean {self.structure.shown} is NaN for row "
+                f"{np.isnan(values).argmax()}, under some of the posterior's draws. Check that "
+                "row's features, and give each site a prior whose support keeps every sqrt, log "
+                "and division defined."
             )
         return jnp.asarray(values)
 
@@ -406,7 +433,7 @@ class EnginePosterior(Frozen):
         structure, index = self.structure, arms.index
         size = structure.num_features
         features = None if size is None else features_of(arms, self.engine, size)
-        if features is not None and not structure.mean_uses_arm:
+        if features is not None and not structure.target.mean_uses_arm:
             index = xp.zeros(len(index), int)
         else:
             require_same_arms(arms, structure.num_arms)
@@ -420,7 +447,8 @@ class EnginePosterior(Frozen):
         sites = density.sites(points)
         if structure.num_features is None and "mu" not in sites:
             every_arm = unchecked_arms(np.arange(structure.num_arms), structure.num_arms)
-            sites["mean_reward"] = density.means(points, every_arm)
+            for each in density.by_outcome():
+                sites[f"mean_{each.structure.shown}"] = each.means(points, every_arm)
         rows = None if self.rows is None else to_host(self.rows).undiscounted()
         if rows is None or not len(rows.count):
             return Chains(jax.tree.map(by_chain, sites))

@@ -1,6 +1,6 @@
 """Successes and failures, with a Beta prior on each arm's rate."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -57,6 +57,8 @@ class BetaBernoulli(BuiltInExactModel):
     alpha: Setting = setting(POSITIVE, default=1.0, ndim=(0, 1))
     beta: Setting = setting(POSITIVE, default=1.0, ndim=(0, 1))
     binarize: bool = static(default=False)
+
+    _family: ClassVar[str] = "bernoulli"
 
     def __call__(self, arms: Arms, reward: Float[Array, " n"] | None = None) -> None:
         import numpyro

@@ -43,6 +43,7 @@ class ExactModel(Frozen, abc.ABC):
     """
 
     needs_variance: ClassVar[bool] = False
+    _family: ClassVar[str | None] = None  # It names an exponential family of one parameter.
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -286,6 +287,11 @@ class ExactPosterior(Frozen):
         self._require_one_run()
         stds = self.model.posterior_std(self.moments)
         return per_row(self.model._require_per_arm("posterior_std", stds, self.moments), arms)
+
+    @available_if(lambda self: self.model._family)
+    def family_sample(self, arms: Arms) -> tuple[Any, Array, Array]:
+        counts, means = take_arms((self.moments.count, self.moments.mean), arms)
+        return self.model._family, counts, means
 
     def downdate(self, arm: Array, reward: Array, size: Array) -> Self:
         self._require_one_run()

@@ -1,5 +1,7 @@
 """Positive amounts such as durations, with a gamma prior on each arm's rate."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
@@ -39,6 +41,8 @@ class GammaExponential(BuiltInExactModel):
 
     shape: Setting = setting(POSITIVE, default=2.0, ndim=(0, 1))
     rate: Setting = setting(POSITIVE, default=1.0, ndim=(0, 1))
+
+    _family: ClassVar[str] = "exponential"
 
     def __call__(self, arms: Arms, reward: Float[Array, " n"] | None = None) -> None:
         import numpyro

@@ -10,23 +10,27 @@ from bayesband.core.pytrees import Frozen, Setting, setting, static
 from bayesband.core.validation import POSITIVE, Domain, Key
 from bayesband.inference.laplace.engine import Laplace
 from bayesband.models.linear import LinearPredictor
+from bayesband.models.logistic_posterior import LogisticLaplace
 
 
 class LogisticLinear(LinearPredictor, Frozen):
     """A model of rewards that are 0 or 1, whose log odds are linear in the features.
 
         theta ~ N(0, prior_scale²)
-        reward ~ Bernoulli(sigmoid(features·theta))
+        reward ~ Bernoulli(sigmoid(intercept + features·theta))
 
-    Its posterior is that of `Laplace`. There is no intercept: add a feature that is always 1.
+    Its posterior is Laplace's approximation, stepped and refitted as under `Laplace`. With
+    `per_arm` each arm has a Gaussian of its own, so an update costs O(d²) for d features.
 
     Args:
         prior_scale: one number or `float[d]`, the prior standard deviation of each coefficient.
             With `per_arm` it may also be `float[num_arms, d]` or `float[num_arms, 1]`.
         per_arm: whether each arm has its own theta. Otherwise all share one.
+        intercept: whether there is an intercept, which has the prior N(0, 5²). With `per_arm` each
+            arm has its own.
 
     Raises:
-        ValueError: if a scale is not above 0, or `per_arm` is not a boolean.
+        ValueError: if a scale is not above 0, or `per_arm` or `intercept` is not a boolean.
 
     >>> import bayesband as bb
     >>> arms = bb.Arms.from_features([[1, 0], [1, 1]])
@@ -36,7 +40,9 @@ class LogisticLinear(LinearPredictor, Frozen):
 
     prior_scale: Setting = setting(POSITIVE, default=1.0, ndim=(0, 1, 2))
     per_arm: bool = static(default=False)
+    intercept: bool = static(default=False)
 
+    _intercept_scale: ClassVar[float] = 5.0
     runs_on_host: ClassVar[bool] = True
     reward_support: ClassVar[Domain] = Domain(
         "0 or 1", 0, 1, whole=True, remedy="For other rewards use GaussianLinear."
@@ -65,7 +71,7 @@ class LogisticLinear(LinearPredictor, Frozen):
             ValueError: if the rows have no features or too many, or `prior_scale` does not fit.
         """
         self._broadcast_prior_scale(arms)
-        return Laplace(self).prior(key, arms, capacity)
+        return self._engine.prior(key, arms, capacity)
 
     # An agent and a game treat it as they do an engine. `core/model_binding.py` explains these.
 
@@ -74,4 +80,10 @@ class LogisticLinear(LinearPredictor, Frozen):
         return self
 
     def outline_prior(self, key: Array, arms: Arms, capacity: int) -> Any:
-        return Laplace(self).for_arms(arms).outline_prior(key, arms, capacity)
+        return self._engine.for_arms(arms).outline_prior(key, arms, capacity)
+
+    @property
+    def _engine(self) -> Any:
+        # A subclass may define another model, whose derivatives are not known.
+        is_plain = type(self).__call__ is LogisticLinear.__call__
+        return LogisticLaplace(self) if is_plain else Laplace(self)

@@ -1,6 +1,5 @@
 """Normal rewards of unknown noise, with the conjugate or the reference prior."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -9,6 +8,7 @@ from jax import Array
 from jaxtyping import Float
 
 from bayesband.core.arms import Arms
+from bayesband.core.caller import warn_caller
 from bayesband.core.pytrees import Setting, setting
 from bayesband.core.validation import FINITE, POSITIVE
 from bayesband.models.exact import BuiltInExactModel
@@ -149,9 +149,8 @@ def warn_about_collapsed(names: Sequence[Any]) -> None:
     """Warn about the named arms, if any, whose posterior has no width."""
     if len(names):
         listed = ", ".join(map(repr, names[:5])) + ", ..." * (len(names) > 5)
-        warnings.warn(
+        warn_caller(
             f"All rewards of {listed} are equal so far. Under the reference prior such an arm's "
             "posterior has no width, so it may never be tried again. Use a proper prior: "
-            "NormalGamma(prior_mean, prior_count, shape, rate), or BetaBernoulli for 0 and 1.",
-            stacklevel=3,
+            "NormalGamma(prior_mean, prior_count, shape, rate), or BetaBernoulli for 0 and 1."
         )

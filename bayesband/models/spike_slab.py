@@ -10,12 +10,14 @@ from jaxtyping import Float
 
 from bayesband.core.arms import Arms, features_of
 from bayesband.core.pytrees import Frozen, Setting, setting
+from bayesband.core.regression import (
+    empty_regression,
+)
 from bayesband.core.validation import POSITIVE, PROBABILITY, Key
 from bayesband.inference.diagnostics import Health
 from bayesband.models.gaussian_linear import LinearPosterior
 from bayesband.models.spike_slab_posteriors import CollapsedPosterior, EnumeratedPosterior
 from bayesband.numerics.arrays import as_float, row_dot
-from bayesband.numerics.ridge import Ridge
 from bayesband.numerics.sums import CompensatedSum
 
 MAX_ENUMERATED = 14
@@ -106,7 +108,7 @@ class SpikeSlabLinear(Frozen):
         """Return the prior of the regression that includes every feature."""
         size = features_of(arms, self).shape[1]
         slab_scale = self._broadcast_settings(size)["slab_scale"]
-        ridge = Ridge.empty(1 / slab_scale[None], num_shared=size)
+        ridge = empty_regression(1 / slab_scale[None], size, needs_factor=True)
         return LinearPosterior(self, ridge, CompensatedSum.of(0.0))
 
     def _broadcast_settings(self, size: int) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """An argmax that breaks ties at random and does not let a NaN win."""
 
+import functools
 import math
 
 import jax
@@ -15,6 +16,8 @@ _Entry = tuple[Array, Array, Array]
 _IDENTITY = -np.inf, -1, -1
 # XLA vectorises a reduction over a batch only if it is this short.
 _GROUP_SIZE = 12
+_NUM_SLICES = 8
+_NAN_RANK = 2**31 - 1
 
 
 def random_argmax(values: Array, allowed: Array, seed: Array) -> Array:
@@ -22,7 +25,32 @@ def random_argmax(values: Array, allowed: Array, seed: Array) -> Array:
 
     `seed` is random bits, which decide among equal values.
     """
-    return _argmax(values, allowed, seed.astype("uint32"), jnp.arange(len(values), dtype="uint32"))
+    find = _argmax if len(values) <= _GROUP_SIZE**2 else _argmax_of_many
+    return find(values, allowed, seed.astype("uint32"), jnp.arange(len(values), dtype="uint32"))
+
+
+def _argmax_of_many(values: Array, allowed: Array, seed: Array, positions: Array) -> Array:
+    """Return what `_argmax` does, by three plain maxima, which XLA vectorises along a long axis."""
+
+    def rank(values: Array, allowed: Array, highest: Array, seed: Array) -> Array:
+        priorities = (_hash_positions(seed, positions) >> 1).astype(jnp.int32)
+        ranks = jnp.where(values == highest, jnp.minimum(priorities, _NAN_RANK - 1), -1)
+        return jnp.where(allowed, jnp.where(jnp.isnan(values), _NAN_RANK, ranks), -1)
+
+    ranks = call_unfused(
+        rank, values, allowed, _find_max(jnp.where(allowed, values, -jnp.inf)), seed
+    )
+    top = _find_max(ranks)
+    position = _find_max(jnp.where(ranks == top, positions.astype(int), -1))
+    return jnp.where((top < 0) | (top == _NAN_RANK), -1, position)
+
+
+def _find_max(values: Array) -> Array:
+    """Return the maximum by columns first, since XLA does not vectorise a full reduction."""
+    length = -(-len(values) // _NUM_SLICES)
+    starts = np.minimum(np.arange(_NUM_SLICES) * length, len(values) - length)
+    columns = functools.reduce(jnp.maximum, (values[x : x + length] for x in starts))
+    return columns.max()
 
 
 @batch_last
@@ -31,7 +59,7 @@ def _argmax(values: Array, allowed: Array, seed: Array, positions: Array) -> Arr
     masked = jnp.where(allowed, values, -jnp.inf), jnp.where(allowed, priorities, -1)
     values, priorities = jnp.broadcast_arrays(*masked)
     entries = values, priorities, jax.lax.broadcasted_iota(int, values.shape, 0)
-    if _GROUP_SIZE < len(values) <= _GROUP_SIZE**2 and values.ndim > 1:
+    if len(values) > _GROUP_SIZE and values.ndim > 1:
         entries = call_unfused(_reduce_entries, *_split_into_groups(entries))
     value, priority, position = call_unfused(_reduce_entries, *entries)
     return jnp.where(jnp.isnan(value) | (priority < 0), -1, position)

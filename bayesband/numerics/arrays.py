@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 State = TypeVar("State")
@@ -49,3 +50,9 @@ def log1p(x: Array) -> Array:
     rounded = jnp.maximum(1 + x, 0)
     error = (x - (rounded - 1)) / rounded
     return jnp.log(rounded) + jnp.where(jnp.isfinite(error), error, 0)
+
+
+def take_rows(values: Array, index: Any) -> Array:
+    """Return `values[index]`, without a gather if the index is known to take all rows in order."""
+    is_known = isinstance(values, jax.core.Tracer) and not isinstance(index, jax.core.Tracer)
+    return values if is_known and np.array_equal(index, np.arange(len(values))) else values[index]

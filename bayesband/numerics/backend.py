@@ -96,6 +96,19 @@ def fori_loop(start: Any, stop: Any, step: Callable[[Any, State], State], state:
     return state
 
 
+def repeat_for_batch(number: Any, step: Callable[[Any, State], State], state: State) -> State:
+    """Do as `lax.fori_loop` does from 0, for a step that does nothing from `number` on.
+
+    Under `vmap` all members go on until the last is done, so no state is copied to hold one back.
+    """
+
+    def advance(last: tuple[Array, State]) -> tuple[Array, State]:
+        return last[0] + 1, step(*last)
+
+    start = jnp.zeros((), int), state
+    return jax.lax.while_loop(lambda last: _any_in_batch(last[0] < number), advance, start)[1]
+
+
 def cond(condition: Any, if_true: Callable[[], State], if_false: Callable[[], State]) -> State:
     """Do as `lax.cond` does."""
     if is_tracing():
@@ -116,11 +129,33 @@ def apply_if(wanted: Any, step: Callable[[State], State], state: State) -> State
     )
 
 
+def cond_for_batch(is_rare: Any, rare: Callable[[], State], usual: Callable[[], State]) -> State:
+    """Do as `cond` does. Under `vmap`, `rare` runs only if a member of the batch needs it."""
+    if not is_tracing():
+        return rare() if is_rare else usual()
+    return jax.lax.cond(_any_in_batch(is_rare), lambda: select(is_rare, rare(), usual()), usual)
+
+
+def apply_in_place_if(wanted: Any, step: Callable[[State], State], state: State) -> State:
+    """Do as `apply_if` does while tracing, as a loop of one pass or none.
+
+    XLA copies the arrays that pass through a branch, and not those that pass through a loop.
+    """
+    if wanted is True:
+        return step(state)
+
+    def apply(last: tuple[Any, State]) -> tuple[Any, State]:
+        return False, select(wanted, step(last[1]), last[1])
+
+    return jax.lax.while_loop(lambda last: last[0], apply, (_any_in_batch(wanted), state))[1]
+
+
 def select(condition: Any, if_true: State, if_false: State) -> State:
     """Choose between two pytrees of one structure by a single boolean."""
     if not is_tracing():
         return if_true if condition else if_false
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), if_true, if_false)
+    # An array that is the same in both stays shared by the runs of a batch.
+    return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), if_true, if_false)
 
 
 def map_leading(function: Callable[[Any], Any], inputs: Any, batch_size: int | None = None) -> Any:
@@ -164,6 +199,11 @@ def segment_max(values: Any, segments: Any, number: int) -> Any:
     largest = np.zeros(number, values.dtype)
     np.maximum.at(largest, segments, values)
     return largest
+
+
+def epsilon() -> float:
+    """Return the relative rounding of JAX's floats. The host's own arrays may have more digits."""
+    return float(np.finfo(jax.dtypes.canonicalize_dtype(float)).eps)
 
 
 def matmul(left: Any, right: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from bayesband.numerics.divergence import family_divergence
 from bayesband.numerics.saved_names import saved_as
 from bayesband.numerics.sums import CompensatedSum
 
@@ -57,24 +58,11 @@ class ChangeDetector(NamedTuple):
         mean = self.total.value / self.length
         shift = sums_after / after - mean
         parts = (before, -shift * after / before), (after, shift)
-        ratios = sum(size * _divergence(family, self.pivot + mean, gap) for size, gap in parts)
+        ratios = sum(
+            size * family_divergence(family, self.pivot + mean, gap) for size, gap in parts
+        )
         return jnp.max(jnp.where((before > 0) & (shift != 0), ratios, 0))
 
     @property
     def _block_sizes(self) -> Array:
         return 1 << jnp.arange(self.blocks.shape[-1])
-
-
-def _divergence(family: str, mean: Array, gap: Array) -> Array:
-    """Return the divergence d(mean + gap, mean), written so that a small gap cancels no digits."""
-
-    def poisson(mean: Array, gap: Array) -> Array:
-        ratio = gap / mean
-        return jnp.where(ratio > -1, (mean + gap) * jnp.log1p(ratio) - gap, mean)
-
-    if family == "bernoulli":
-        return poisson(mean, gap) + poisson(1 - mean, -gap)
-    if family == "exponential":
-        ratio = jnp.maximum(gap / mean, 1e-6 - 1)
-        return ratio - jnp.log1p(ratio)
-    return poisson(mean, gap) if family == "poisson" else gap**2 / 2

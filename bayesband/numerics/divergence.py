@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesband.numerics.arrays import log1p
+from bayesband.numerics.layout import call_unfused
 
 _SERIES_BELOW = 0.3
 # In float32 exp overflows at 88, and the divergence is a straight line long before that.
@@ -87,3 +88,36 @@ def shift_probability(p: Array, q: Array, shift: Array) -> Array:
     """Return sigmoid(logit(p) + shift), correctly rounded near 1 as well as near 0."""
     scaled_q = q * jnp.exp(-shift)
     return jnp.where(scaled_q < p, 1 - scaled_q / (p + scaled_q), p / (p + scaled_q))
+
+
+def family_divergence(family: str, mean: Array, gap: Array) -> Array:
+    """Return the divergence d(mean + gap, mean), written so that a small gap cancels no digits."""
+
+    def poisson(mean: Array, gap: Array) -> Array:
+        ratio = gap / mean
+        return jnp.where(ratio > -1, (mean + gap) * log1p(ratio) - gap, mean)
+
+    if family == "bernoulli":
+        return poisson(mean, gap) + poisson(1 - mean, -gap)
+    if family == "exponential":
+        ratio = jnp.maximum(gap / mean, 1e-6 - 1)
+        return ratio - log1p(ratio)
+    return poisson(mean, gap) if family == "poisson" else gap**2 / 2
+
+
+def find_transport_costs(family: str, counts: Array, means: Array, is_leader: Array) -> Array:
+    """Return the log likelihood ratio against each arm's mean being as high as the leader's.
+
+    With m the pooled mean of an arm b and the leader a, it is N(a)·d(m(a), m) + N(b)·d(m(b), m),
+    or 0 if b is not behind. Arms are the first axis.
+    """
+    most, best = (jnp.where(is_leader, x, -jnp.inf).max(axis=0) for x in (counts, means))
+
+    def find_costs(counts: Array, means: Array, most: Array, best: Array) -> Array:
+        gap, share = best - means, counts / jnp.maximum(most + counts, 1)
+        pooled = best - share * gap
+        costs = most * family_divergence(family, pooled, share * gap)
+        costs += counts * family_divergence(family, pooled, (share - 1) * gap)
+        return jnp.where((gap > 0) & (counts > 0) & (most > 0), costs, 0)
+
+    return call_unfused(find_costs, counts, means, most, best)

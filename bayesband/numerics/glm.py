@@ -45,7 +45,7 @@ def fit_glm(
         predictor = row_dot(features, theta)
         _, row_gradient, curvature = _evaluate_loss(family, predictor, count, total)
         gradient = row_dot(features.T, row_gradient) + ridge * theta
-        hessian_root, _ = factorise(jnp.hstack([jnp.sqrt(curvature) * features.T, root_penalty]))
+        hessian_root = factorise(jnp.hstack([jnp.sqrt(curvature) * features.T, root_penalty]))
         direction = -solve_normal_equations(hessian_root, gradient)
 
         before, rounding = loss(theta)

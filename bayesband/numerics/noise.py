@@ -19,6 +19,7 @@ from numpy.polynomial import chebyshev
 from bayesband.numerics.arrays import horner
 from bayesband.numerics.backend import is_tracing, xp
 from bayesband.numerics.layout import batch_last, call_unfused
+from bayesband.numerics.sums import GOLDEN_WORD
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _KEY_PARITY = np.uint32(0x1BD11BDA)
@@ -64,6 +65,15 @@ class Noise(NamedTuple):
             return math.sqrt(2) * jax.lax.erf_inv(2 * self.uniform(stream) - 1)
         return _normals_from_bits(self.bits(stream))
 
+    def jax_uniform(self) -> Array:
+        """Return what `jax.random.uniform` gives for this key and shape."""
+        info = jnp.finfo(jnp.result_type(float))
+        return (self.bits() >> info.bits - info.nmant).astype(int).astype(float) * info.eps
+
+    def jax_normal(self) -> Array:
+        """Return what `jax.random.normal` gives for this key and shape."""
+        return _jax_normals_from_uniforms(self.jax_uniform())
+
     def float32_normal(self) -> Array:
         """Return normal draws of float32's precision, which under x64 is several times quicker."""
         return _normals_from_bits(self.bits().astype("uint32"))
@@ -101,6 +111,12 @@ def offset_key(key: Array, number: Any) -> Array:
     """Return the key that comes `number` after this one. A cipher makes its noise independent."""
     words = jax.random.key_data(key) if is_tracing() else _host_words(key)
     return _wrap(words + xp.asarray(number, "uint32"))
+
+
+def substream(key: Array, number: int) -> Array:
+    """Return a key far from this one, and from all that counting or `offset_key` makes of it."""
+    words = jax.random.key_data(key) if is_tracing() else _host_words(key)
+    return _wrap(words + np.array([number * GOLDEN_WORD % 2**32, 0], np.uint32))
 
 
 def split_key_data(key: Array, number: int) -> Array:
@@ -158,6 +174,14 @@ def _key_words(noise: Noise) -> tuple[Array, Array]:
 def _normals_from_bits(bits: Array) -> Array:
     # The cipher and the quantile are each a long chain of steps, and a CPU overlaps only so many.
     return call_unfused(_normal_quantile, bits)
+
+
+@jax.jit
+@batch_last
+def _jax_normals_from_uniforms(uniform: Array) -> Array:
+    low = np.nextafter(uniform.dtype.type(-1), uniform.dtype.type(0))
+    centred = jnp.maximum(low, uniform * (1 - low) + low)
+    return call_unfused(lambda x: math.sqrt(2) * jax.lax.erf_inv(x), centred)
 
 
 def _normal_quantile(bits: Array) -> Array:

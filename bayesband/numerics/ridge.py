@@ -25,11 +25,10 @@ from bayesband.numerics.sums import CompensatedSum
 from bayesband.numerics.triangular import back_substitute, forward_substitute
 
 # A rotation needs pivots above 0.
-_MIN_DISCOUNT = 1e-24
-_MAX_ENTRIES = 2**29
+MIN_DISCOUNT = 1e-24
 
 
-@saved_as("own", "shared", "root_penalty")
+@saved_as("own", "shared", "root_penalty", "squares")
 class Ridge(NamedTuple):
     """A regression on d features, of which the first s have coefficients that all groups share.
 
@@ -38,22 +37,18 @@ class Ridge(NamedTuple):
             features, the shared features, and z.
         shared: `float[s, s + 1]`, the rows of the shared coefficients.
         root_penalty: `float[groups, d]`, the square root of each coefficient's penalty.
+        squares: `float[]`, the least penalised sum of squares, or None if it is not kept.
     """
 
     own: CompensatedSum
     shared: CompensatedSum
     root_penalty: Array
+    squares: CompensatedSum | None = None
 
     @classmethod
     def empty(cls, root_penalty: Array, num_shared: int) -> "Ridge":
-        """Return the regression on no rows, or raise a ValueError if it would be too large."""
-        num_groups, size = root_penalty.shape
-        entries = (num_shared + num_groups * (size - num_shared)) * size
-        if entries > _MAX_ENTRIES:
-            raise ValueError(
-                f"A regression on {size:,} features would hold {entries:,} numbers, and the limit "
-                f"is {_MAX_ENTRIES:,}. Use fewer features or arms, such as by hashing or PCA."
-            )
+        """Return the regression on no rows."""
+        size = root_penalty.shape[1]
         own = root_penalty[:, num_shared:, None] * jnp.eye(size - num_shared, size + 1)
         shared = root_penalty[0, :num_shared, None] * jnp.eye(num_shared, num_shared + 1)
         return cls(CompensatedSum.of(own), CompensatedSum.of(shared), root_penalty)
@@ -97,8 +92,9 @@ class Ridge(NamedTuple):
 
         Scaling R shrinks both, so the penalty's loss is put back as rows: O(d³) for each group.
         """
-        root = jnp.sqrt(jnp.maximum(factor, _MIN_DISCOUNT))
+        root = jnp.sqrt(jnp.maximum(factor, MIN_DISCOUNT))
         scaled = self._replace(own=self.own.times(root), shared=self.shared.times(root))
+        scaled = scaled._replace(squares=self.squares and self.squares.times(root * root))
         group, feature = np.indices(self.root_penalty.shape)
         distinct = (feature >= self.num_shared) | (group == 0)
         group, feature = group[distinct], feature[distinct]
@@ -112,8 +108,12 @@ class Ridge(NamedTuple):
             block, row = rotate(jax.tree.map(lambda blocks: blocks[group], own), row)
             own = jax.tree.map(lambda blocks, new: blocks.at[group].set(new), own, block)
         if shared.value.size:
-            shared, _ = rotate(shared, row)
-        return self._replace(own=own, shared=shared)
+            shared, row = rotate(shared, row)
+        # What is left of the row is its residual, scaled so that the squares add up.
+        change = row[0] ** 2 if rotate is _rotate_in else -(row[0] ** 2)
+        return self._replace(
+            own=own, shared=shared, squares=self.squares and self.squares.plus(change)
+        )
 
     @jax.jit
     def predict(self, group: Array, features: Array) -> tuple[Array, Array]:
@@ -133,10 +133,10 @@ class Ridge(NamedTuple):
         return row_dot(whitened, blocks[:, :, -1]), jnp.linalg.norm(whitened, axis=1)
 
     @jax.jit
-    def sample(self, key: Array) -> Array:
-        """Draw coefficients `float[groups, d]` from N(θ̂, (X'X + penalty)⁻¹)."""
+    def sample(self, key: Array, scale: Any = 1.0) -> Array:
+        """Draw coefficients `float[groups, d]` from N(θ̂, scale²·(X'X + penalty)⁻¹)."""
         (num_groups, num_own, _), num_shared = self.own.value.shape, self.num_shared
-        noise = Noise.of(key, (num_shared + num_groups * num_own,)).normal()
+        noise = scale * Noise.of(key, (num_shared + num_groups * num_own,)).normal()
         shared = back_substitute(
             self.shared.value, _perturb_target(self.shared.value, noise[:num_shared])
         )

@@ -11,7 +11,8 @@ from jax.scipy.special import ndtr, ndtri
 
 from bayesband.numerics.arrays import row_dot
 from bayesband.numerics.backend import bisect
-from bayesband.numerics.triangular import factorise, forward_substitute
+from bayesband.numerics.layout import batch_last, call_unfused
+from bayesband.numerics.triangular import forward_substitute
 
 _HALVINGS = 24
 
@@ -23,9 +24,27 @@ def restrict(factor: Array, subset: Array) -> tuple[Array, Array]:
     itself, not from a difference of large sums.
     """
     columns = jnp.where(jnp.append(subset, True)[:, None], factor.T, 0)
-    restricted, residual = factorise(columns, num_pivots=len(subset))
+    restricted, residual = _orthogonalise(columns)
     restricted += jnp.eye(len(subset), len(subset) + 1) * ~subset[:, None]
     return restricted, -jnp.log(jnp.diagonal(restricted)).sum() - jnp.square(residual).sum() / 2
+
+
+@batch_last
+def _orthogonalise(columns: Array) -> tuple[Array, Array]:
+    """Do as `triangular.factorise` does, for many small matrices, and leave the last column."""
+    indices = jnp.arange(len(columns)).reshape(-1, *[1] * (columns.ndim - 2))
+
+    def find_direction(column: Array) -> Array:
+        length = jnp.sqrt(jnp.square(column).sum(axis=0))
+        return column / jnp.where(length == 0, 1, length)
+
+    def project_out(residual: Array, j: Array) -> tuple[Array, Array]:
+        direction = call_unfused(find_direction, residual[j])
+        factor_row = jnp.where(indices >= j, (residual * direction).sum(axis=1), 0)
+        return residual - factor_row[:, None] * direction, factor_row
+
+    residual, factor = jax.lax.scan(project_out, columns, jnp.arange(len(columns) - 1))
+    return factor, residual[-1]
 
 
 def predict(restricted: Array, subset: Array, features: Array) -> tuple[Array, Array]:

@@ -3,12 +3,16 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from bayesband.numerics.saved_names import saved_as
 
 _NEGLIGIBLE_COUNT = 1e-9
+# Multiples of the golden ratio, here in units of 2⁻³², spread evenly between whole numbers.
+GOLDEN_WORD = 0x9E3779B9
+_EXPONENT_BITS = 0x7F800000
 
 
 @saved_as("value", "remainder")
@@ -45,6 +49,18 @@ class CompensatedSum(NamedTuple):
     def minus(self, other: "CompensatedSum") -> Array:
         """Return the difference, which is accurate even when it is tiny beside the two sums."""
         return (self.value - other.value) + (self.remainder - other.remainder)
+
+
+def add_dithered(total: Array, term: Array, number: Array) -> Array:
+    """Add the `number`th of many terms, so that float32's rounding errors cancel on average.
+
+    An offset of up to half the last digit lets a term that is too small count now and then.
+    """
+    if total.dtype != jnp.float32:
+        return total + term
+    offset = (number * np.uint32(GOLDEN_WORD)).astype(jnp.int32).astype(total.dtype) / 2.0**32
+    power_of_two = (total.view(jnp.int32) & _EXPONENT_BITS).view(total.dtype)
+    return total + (term + power_of_two * (offset * jnp.finfo(total.dtype).eps))
 
 
 def discount_factors(counts: Array, factor: Any) -> Array:

@@ -16,11 +16,11 @@ from bayesband.numerics.layout import batch_last
 _MAX_UNROLLED = 12
 
 
-def factorise(columns: Array, num_pivots: int | None = None) -> tuple[Array, Array]:
+def factorise(columns: Array) -> Array:
     """Return R with R'R = A'A, for the matrix A whose columns are the rows of `columns`.
 
-    It also returns the residuals of the columns past `num_pivots`. A column of zeros gives a row of
-    zeros. This is modified Gram-Schmidt, which does not square the condition number.
+    A column of zeros gives a row of zeros. This is modified Gram-Schmidt, which does not square the
+    condition number.
     """
     indices = jnp.arange(len(columns))
 
@@ -30,8 +30,8 @@ def factorise(columns: Array, num_pivots: int | None = None) -> tuple[Array, Arr
         factor_row = jnp.where(indices >= j, row_dot(residual, direction), 0)
         return residual - factor_row[:, None] * direction, factor_row
 
-    residual, factor = jax.lax.scan(project_out, columns, indices[:num_pivots])
-    return factor, residual[len(factor) :]
+    _, factor = jax.lax.scan(project_out, columns, indices)
+    return factor
 
 
 def forward_substitute(factor: Array, row: Array) -> tuple[Array, Array]:

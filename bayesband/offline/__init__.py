@@ -1,5 +1,6 @@
 """Off-policy evaluation: estimate what a policy would have earned from the log of another."""
 
+from bayesband.offline.adaptive import adaptively_weighted
 from bayesband.offline.estimators import Estimate, difference, doubly_robust, ips, snips
 from bayesband.offline.evaluation import evaluate
 from bayesband.offline.replaying import Replay, replay
@@ -7,6 +8,7 @@ from bayesband.offline.replaying import Replay, replay
 __all__ = [
     "Estimate",
     "Replay",
+    "adaptively_weighted",
     "difference",
     "doubly_robust",
     "evaluate",

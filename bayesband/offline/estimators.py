@@ -1,11 +1,11 @@
 """Estimate a fixed policy's mean reward by importance weighting, in float64 on the host."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesband.core.caller import warn_caller
 from bayesband.core.pytrees import as_setting
 from bayesband.core.tables import align_rows, from_native
 from bayesband.core.validation import (
@@ -156,10 +156,21 @@ def difference(reward: Any, logged: Any, target: Any, baseline: Any) -> Estimate
     >>> bb.offline.difference([1, 0, 1, 0], 0.5, [0.8, 0.2, 0.8, 0.2], baseline=0.5).value
     0.3
     """
+    return estimate_difference(reward, logged, target, baseline, 0.0, 0.0)
+
+
+def estimate_difference(
+    reward: Any, logged: Any, target: Any, baseline: Any, predicted: Any, predicted_gain: Any
+) -> Estimate:
+    """Return `difference`, made doubly robust by a model's rewards and its predicted gain."""
     paid, weight = _read_weights(reward, logged, target, None)
     gain = weight - _read_weights(reward, logged, baseline, None, "baseline")[1]
     _warn_if_few(paid, np.abs(gain))
-    terms, unseen = gain * paid, np.outer([gain.max(), gain.min()], _reward_range(paid)).ravel()
+    terms, residuals = (
+        predicted_gain + gain * (paid - predicted),
+        _reward_range(paid) - np.mean(predicted),
+    )
+    unseen = np.mean(predicted_gain) + np.outer([gain.max(), gain.min()], residuals).ravel()
     return _score_interval(terms.mean(), terms - terms.mean(), unseen - terms.mean(), np.abs(gain))
 
 
@@ -224,18 +235,16 @@ def _warn_if_few(reward: np.ndarray, weight: np.ndarray) -> None:
     count, rewarded = _effective_count(weight), _effective_count(weight * np.abs(reward))
     few = count < _FEW_ROWS or weight.max() > _HEAVY_SHARE * weight.sum()
     if few and 0 < count < len(weight) / 2:
-        warnings.warn(
+        warn_caller(
             f"The estimate rests on a few heavy weights: its effective count is {count:.1f} of "
             f"{len(weight):,} rows, so its interval is only rough. Log more rows, explore "
-            "more (Agent.decide has a floor), or judge a policy nearer to the logged one.",
-            stacklevel=4,
+            "more (Agent.decide has a floor), or judge a policy nearer to the logged one."
         )
     elif rewarded < min(_FEW_REWARDS, _RARE_SHARE * count):
-        warnings.warn(
+        warn_caller(
             f"The estimate rests on a few rewards: its effective count is {count:.1f}, but only "
             f"{rewarded:.1f} among the rows that paid, so its interval is only rough. "
-            "Log more rows.",
-            stacklevel=4,
+            "Log more rows."
         )
 
 
@@ -265,11 +274,10 @@ def _read_weights(
     mean, error = weight.mean(), weight.std() / np.sqrt(len(weight))
     allowance = _ROUNDED_SHARE + 4 * error + (mean < 1) * 3 * weight.max() / len(weight)
     if len(weight) >= _FEW_REWARDS and abs(mean - 1) > allowance:
-        warnings.warn(
+        warn_caller(
             f"The weights average {mean:.3g}, but those of two policies average 1, so the estimate "
             f"is off. Check that logged and {name} are each the probability of the logged choice, "
-            "that no rows were filtered by arm, and that the log plays every arm.",
-            stacklevel=3,
+            "that no rows were filtered by arm, and that the log plays every arm."
         )
     clip = np.inf if clip is None else as_setting("clip", clip, POSITIVE)
     return paid, np.minimum(weight, clip)

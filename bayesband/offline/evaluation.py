@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesband.core.tables import align_rows
+from bayesband.core.caller import warn_caller
+from bayesband.core.tables import align_rows, positions_among
 from bayesband.core.validation import require_methods
 from bayesband.offline import estimators
 
@@ -18,7 +19,7 @@ _PRIOR_ROWS = 20.0
 
 
 def evaluate(
-    agent: Any, arm: Any, reward: Any, probability: Any, context: Any = None
+    agent: Any, arm: Any, reward: Any, probability: Any, context: Any = None, baseline: Any = None
 ) -> "pandas.DataFrame":
     """Estimate an agent's mean reward by `ips`, `snips` and `doubly_robust`.
 
@@ -32,9 +33,13 @@ def evaluate(
         reward: `float[n]`, what each paid.
         probability: `float[n]` or one number, the probability with which each was chosen.
         context: `float[n, c]` or `float[n, K, c]`, as for `Agent.choose_many`.
+        baseline: what to compare with: the name of an arm that everyone would get, or another agent
+            with the same arms.
 
     Returns:
-        A pandas frame with a row for each estimator, and the fields of an `Estimate` as columns.
+        A pandas frame with a row for each estimator, and the fields of an `Estimate` as columns. A
+        baseline adds two doubly robust rows: its own value as "baseline", and the agent's gain over
+        it as "difference", which is paired row by row and so is sharper than the two apart.
 
     Raises:
         ValueError: as for `ips`, or if the agent does not know an arm or refuses a context.
@@ -52,23 +57,58 @@ def evaluate(
     reward, probability, context = (align_rows(name, x, arm) for name, x in given.items())
     reward = estimators.read_rewards(reward)
     rows, probabilities, features = agent._score_log(arm, context, len(reward))
-    is_active, positions = rows >= 0, np.arange(len(rows))
-    if (
-        unseen := probabilities.mean(axis=0) @ ~np.isin(range(probabilities.shape[1]), rows)
-    ) > 0.01:
-        warnings.warn(
-            f"The agent gives {unseen:.0%} of its choices to arms that the log never played, so "
-            "the estimates are biased. Use a log that has every arm.",
-            stacklevel=2,
-        )
+    _warn_of_unplayed_arms("The agent", rows, probabilities)
     predicted = _predict_cross_fitted(rows, reward, features, probabilities.shape[1])
-    log = reward, probability, np.where(is_active, np.clip(probabilities[positions, rows], 0, 1), 0)
-    model = predicted[positions, rows], (predicted * probabilities).sum(axis=1)
-    estimates = {"ips": estimators.ips(*log)}
+    at_logged = np.arange(len(rows)), rows
+
+    def read_policy(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a policy's probability of each logged choice, and its predicted mean reward."""
+        target = np.where(rows >= 0, np.clip(probabilities[at_logged], 0, 1), 0)
+        return target, (predicted * probabilities).sum(axis=1)
+
+    def estimate_robustly(target: np.ndarray, value: np.ndarray) -> estimators.Estimate:
+        return estimators.doubly_robust(reward, probability, target, predicted[at_logged], value)
+
+    own = read_policy(probabilities)
+    estimates = {"ips": estimators.ips(reward, probability, own[0])}
     with warnings.catch_warnings(action="ignore"):  # The others would only repeat its warning.
-        estimates["snips"] = estimators.snips(*log)
-        estimates["doubly_robust"] = estimators.doubly_robust(*log, *model)
+        estimates["snips"] = estimators.snips(reward, probability, own[0])
+        estimates["doubly_robust"] = estimate_robustly(*own)
+    if baseline is not None:
+        theirs = _read_baseline(agent, baseline, arm, context, len(rows))
+        _warn_of_unplayed_arms("The baseline", rows, theirs)
+        other = read_policy(theirs)
+        estimates["baseline"] = estimate_robustly(*other)
+        estimates["difference"] = estimators.estimate_difference(
+            reward, probability, own[0], other[0], predicted[at_logged], own[1] - other[1]
+        )
     return pandas.DataFrame(estimates.values(), pandas.Index(estimates, name="estimator"))
+
+
+def _read_baseline(agent: Any, baseline: Any, arm: Any, context: Any, size: int) -> np.ndarray:
+    """Return `float[n, K]`, the baseline's probabilities of the agent's arms."""
+    names = agent.names
+    if not hasattr(baseline, "_score_log"):
+        if not (np.isscalar(baseline) and baseline in names):
+            raise ValueError(f"baseline is {baseline!r}. Give an Agent, or an arm of {names[:10]}.")
+        return np.tile(np.arange(len(names)) == names.index(baseline), (size, 1)) * 1.0
+    if set(baseline.names) != set(names):
+        raise ValueError(
+            f"The baseline has the arms {baseline.names[:10]}, and the agent {names[:10]}. Give "
+            "both the same."
+        )
+    # An agent that takes no context is a natural baseline for one that does.
+    _, probabilities, _ = baseline._score_log(arm, context, size, may_drop_context=True)
+    return probabilities[:, positions_among("The baseline", baseline.names, names)]
+
+
+def _warn_of_unplayed_arms(subject: str, rows: np.ndarray, probabilities: np.ndarray) -> None:
+    unseen = probabilities.mean(axis=0) @ ~np.isin(range(probabilities.shape[1]), rows)
+    if unseen > 0.01:
+        warn_caller(
+            f"{subject} gives {unseen:.0%} of its choices to arms that the log never played, so "
+            "the estimates are biased. Use a log that has every arm."
+        )
 
 
 def _predict_cross_fitted(

@@ -14,6 +14,7 @@ from bayesband.core import hints
 from bayesband.core.arms import Arms, append_context, arm_names
 from bayesband.core.capabilities import accepted_rewards, health_of
 from bayesband.core.jit_arguments import unpack
+from bayesband.core.outcomes import accepted_outcomes
 from bayesband.core.protocols import Policy, require_policy
 from bayesband.core.round import choose_row, learn, pack_policy
 from bayesband.core.tables import align_rows, from_native, order_by_name
@@ -103,6 +104,11 @@ def replay(
 
     start_key, play_key = jax.random.split(as_key(key))
     state = policy.init(start_key, first, horizon)
+    if outcomes := accepted_outcomes(policy, state):
+        raise ValueError(
+            f"{type(policy).__name__} learns from the outcomes {sorted(outcomes)}, and a replay "
+            "has only rewards. Replay a policy on the reward alone, or use evaluate."
+        )
     accepted_rewards(policy, state).require("reward", reward)
     warn_if_unresolved("The rewards", reward)
     log = jnp.asarray(logged), as_float(reward), context

@@ -22,8 +22,11 @@ from bayesband.core.capabilities import (
     require,
     reward_support_of,
 )
+from bayesband.core.outcomes import (
+    pass_outcomes,
+)
 from bayesband.core.protocols import Inference, Policy, Posterior, implements, require_inference
-from bayesband.core.pytrees import Frozen, Setting, setting, static
+from bayesband.core.pytrees import Frozen, Setting, as_pytree_function, as_setting, setting, static
 from bayesband.core.validation import NON_NEGATIVE, OPEN_PROBABILITY, Domain, Key, as_key
 from bayesband.numerics.saved_names import saved_as
 from bayesband.policies.horizon import as_horizon, capacity_for, exploration_factor
@@ -63,6 +66,8 @@ class PosteriorPolicy(Frozen):
 
     def init(self, key: Key, arms: Arms, horizon: int | None) -> BayesianState:
         prior = self.inference.prior(as_key(key), arms, capacity_for(horizon))
+        if not hints.plays_one_draw(self) and (track_arms := hints.track_arms(prior)):
+            prior = track_arms(arms)
         return BayesianState(prior, as_horizon(horizon))
 
     def update(
@@ -75,10 +80,11 @@ class PosteriorPolicy(Frozen):
         count: Any = None,
         variance: Any = None,
         propensity: Any = None,
+        outcomes: Any = None,
     ) -> BayesianState:
-        posterior = state.posterior.update(
-            as_key(key), played, reward, count=count, variance=variance
-        )
+        options = {"count": count, "variance": variance}
+        options |= pass_outcomes(self, outcomes, reward, state.posterior)
+        posterior = state.posterior.update(as_key(key), played, reward, **options)
         return state._replace(posterior=posterior)
 
     def posterior(self, state: BayesianState) -> Posterior:
@@ -92,9 +98,12 @@ class PosteriorPolicy(Frozen):
         posterior = require(state.posterior, PosteriorSupportsNewArms)
         return state._replace(posterior=posterior.with_arms(as_key(key), arms))
 
-    def retract(self, key: Key, state: BayesianState, played: Arms, reward: Any) -> BayesianState:
+    def retract(
+        self, key: Key, state: BayesianState, played: Arms, reward: Any, outcomes: Any = None
+    ) -> BayesianState:
         posterior = require(state.posterior, PosteriorSupportsRetract)
-        return state._replace(posterior=posterior.retract(as_key(key), played, reward))
+        options = pass_outcomes(self, outcomes, reward, state.posterior)
+        return state._replace(posterior=posterior.retract(as_key(key), played, reward, **options))
 
     def restart(self, state: BayesianState, arms: Bool[Array, " num_arms"]) -> BayesianState:
         posterior = require(state.posterior, PosteriorSupportsRestart)
@@ -183,7 +192,8 @@ class BayesUCB(BayesianPolicy):
     Args:
         inference: a built-in model, an engine such as `SMC(model)`, or any other `Inference`.
         c: the power of log n, 0 or more.
-        tail: a fixed tail probability, above 0 and below 1, to use in place of the schedule.
+        tail: a tail probability above 0 and below 1, to use in place of that one. It may be a
+            function of t in JAX's operations, such as GP-UCB's Φ(−√β(t)).
         anytime: whether to use t in place of n, as is done anyway when the horizon is unknown.
 
     Raises:
@@ -200,11 +210,24 @@ class BayesUCB(BayesianPolicy):
     tail: Setting = setting(OPEN_PROBABILITY, default=None)
     anytime: bool = static(default=False)
 
+    def __post_init__(self) -> None:
+        schedule = as_pytree_function(self.tail) if callable(self.tail) else None
+        self._set(tail=self.tail if schedule is None else None)
+        super().__post_init__()
+        self._set(tail=self.tail if schedule is None else schedule)
+
+    @property
+    def nan_advice(self) -> str | None:
+        return "Its tail must stay above 0 and below 1." if callable(self.tail) else None
+
     def scores(self, key: Key, state: BayesianState, arms: Arms) -> Float[Array, " n"]:
         tail = self._tail_in_round(state, self.next_round(state))
         return state.posterior.upper_quantile(arms, tail, key=as_key(key))
 
     def _tail_in_round(self, state: BayesianState, t: Array) -> Array:
+        if callable(self.tail):
+            tail = as_setting(self._name("tail"), self.tail(t), OPEN_PROBABILITY)
+            return jnp.where(OPEN_PROBABILITY.contains(tail), tail, jnp.nan)
         if self.tail is not None:
             return self.tail
         factor = exploration_factor(t, None if self.anytime else state.horizon, self.c)
@@ -219,7 +242,7 @@ class BayesUCB(BayesianPolicy):
         return state.posterior.upper_quantile(arms, self._tail_in_round(state, t))
 
     def smoothness(self, state: BayesianState) -> Array | None:
-        return hints.smoothness(state.posterior)
+        return None if callable(self.tail) else hints.smoothness(state.posterior)
 
 
 @implements(Policy)

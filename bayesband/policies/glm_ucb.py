@@ -12,21 +12,26 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from bayesband.core.arms import Arms, extend_arms, regression_rows
+from bayesband.core.arms import Arms, extend_arms
 from bayesband.core.capabilities import SupportsForget, SupportsNewArms, SupportsRewardSupport
+from bayesband.core.families import FAMILY_SUPPORTS
 from bayesband.core.observations import Observations, for_storage
 from bayesband.core.protocols import Policy, implements
 from bayesband.core.pytrees import Frozen, Setting, setting, static
+from bayesband.core.regression import (
+    Regression,
+    extend_regression,
+    predict_rows,
+    regression_rows,
+)
 from bayesband.core.rewards import read_factor, read_observations
 from bayesband.core.row_buffer import RowBuffer
 from bayesband.core.validation import NON_NEGATIVE, Domain, Key, require_option
 from bayesband.numerics.arrays import row_dot
 from bayesband.numerics.backend import apply_if
 from bayesband.numerics.glm import INVERSE_LINKS, fit_glm
-from bayesband.numerics.ridge import Ridge
 from bayesband.numerics.saved_names import saved_as
 from bayesband.policies.horizon import capacity_for
-from bayesband.policies.kl_ucb import FAMILY_SUPPORTS
 from bayesband.policies.linear import PENALTY, empty_ridge
 
 # The head has these extra slots, for arms whose first pooled row has reached its largest count.
@@ -40,7 +45,7 @@ class GLMState(NamedTuple):
     """The state of `GLMUCB`."""
 
     theta: Array  # Its shape is [num_arms, d] with `per_arm`, and otherwise [d].
-    design: Ridge  # This gives the confidence widths.
+    design: Regression  # This gives the confidence widths.
     rows: RowBuffer
 
 
@@ -100,7 +105,7 @@ class GLMUCB(Frozen):
     def scores(self, key: Key, state: GLMState, arms: Arms) -> Float[Array, " n"]:
         arm, features = regression_rows(arms, self, state.design)
         linear = row_dot(features, state.theta[arm] if self.per_arm else state.theta)
-        _, width = state.design.predict(arm, features)
+        _, width = predict_rows(arms, self, state.design)
         t = _count_rewards(state) + 1
         return INVERSE_LINKS[self.family](linear) + self.alpha * jnp.sqrt(jnp.log(t)) * width
 
@@ -129,7 +134,9 @@ class GLMUCB(Frozen):
         return self._refit(discounted, None)
 
     def with_arms(self, key: Key, state: GLMState, arms: Arms) -> GLMState:
-        return extend_arms(state, self.init(key, arms, horizon=1))
+        fresh = self.init(key, arms, horizon=1)
+        theta, rows = extend_arms((state.theta, state.rows), (fresh.theta, fresh.rows))
+        return GLMState(theta, extend_regression(state.design, fresh.design, arms), rows)
 
     @jax.jit
     def _refit(self, state: GLMState, only_arm: Array | None) -> GLMState:

@@ -5,13 +5,23 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
+from bayesband.core import hints
+from bayesband.core.arms import Arms, are_known_distinct, availability
+from bayesband.core.pytrees import static
+from bayesband.core.validation import Key, as_key
 from bayesband.numerics.arrays import as_float
+from bayesband.numerics.layout import call_unfused
+from bayesband.numerics.maximum import FEW_TAILS, explain_by_largest
 from bayesband.numerics.noise import Noise
+from bayesband.policies.bayesian import BayesianState
 from bayesband.policies.joint_draws import JointDrawPolicy
 
 # Up to this many rows, draws are grouped by their best row with a dense mask, not a scatter.
 _MAX_DENSE_ROWS = 32
+# Quadrature holds a number for each pair of rows.
+_MAX_INTEGRATED_ROWS = 4096
 
 
 class InformationDirected(JointDrawPolicy):
@@ -33,10 +43,13 @@ class InformationDirected(JointDrawPolicy):
         inference: a built-in model, an engine such as `SMC(model)`, or any other `Inference`.
         num_draws: the posterior draws from which each choice estimates Δ and v. A choice costs
             that many times one of Thompson's.
+        quadrature: whether to integrate over the arms' quantiles in place of draws. That is several
+            times faster, and sees chances too small for any draw. It needs independent arms, and
+            takes up to 4,096 rows.
 
     Raises:
         ValueError: if `inference` has no `prior`, or `num_draws` is not a whole number from 3 to
-            1,000,000.
+            1,000,000. With `quadrature`, a choice raises it if the arms do not suit.
 
     >>> import bayesband as bb
     >>> policy, arms = bb.InformationDirected(bb.NormalNormal()), bb.Arms.independent(2)
@@ -45,23 +58,48 @@ class InformationDirected(JointDrawPolicy):
     [0.0, 1.0]
     """
 
+    quadrature: bool = static(default=False)
+
     ranks_only_first: ClassVar[bool] = True
 
+    def scores(self, key: Key, state: BayesianState, arms: Arms) -> Float[Array, " n"]:
+        if not self.quadrature:
+            return super().scores(key, state, arms)
+        if not hints.independent(state.posterior) or len(arms.index) > _MAX_INTEGRATED_ROWS:
+            raise ValueError(
+                f"{self._name('quadrature')} needs a model whose arms are independent, such as "
+                f"BetaBernoulli, and at most {_MAX_INTEGRATED_ROWS:,} rows. Leave it out."
+            )
+        find_quantiles = jax.vmap(lambda tail: state.posterior.upper_quantile(arms, tail), 0, 1)
+        quantiles = call_unfused(as_float, find_quantiles(as_float(FEW_TAILS)))
+        median = quantiles[:, FEW_TAILS.tolist().index(0.5)]
+        included = availability(arms) & jnp.isfinite(median)
+        if not are_known_distinct(arms):
+            # An arm that is on offer twice takes part once.
+            included &= ~jnp.tril((arms.index[:, None] == arms.index) & included, -1).any(axis=1)
+        regret, information = explain_by_largest(quantiles, included)
+        regret, information = jnp.where(included, regret, 1), jnp.where(included, information, 0)
+        scores = _draw_from_mix(as_key(key), regret, information, included, quantiles)
+        # An improper arm's +inf gets it played first, and a NaN is left for `choose` to refuse.
+        return jnp.where(jnp.isfinite(median), scores, median)
+
     def _score_draws(self, key: Array, draws: Array, available: Array) -> Array:
-        return _draw_from_best_mix(key, draws, available)
+        regret, information = estimate_regret_and_information(draws, available)
+        return _draw_from_mix(key, regret, information, available, draws.T)
 
 
 @jax.jit
-def _draw_from_best_mix(key: Array, draws: Array, available: Array) -> Array:
+def _draw_from_mix(
+    key: Array, regret: Array, information: Array, available: Array, values: Array
+) -> Array:
     """Return 1 for a row drawn from the best mix, and 0 for the others."""
-    left, right, share = find_best_mix(
-        *estimate_regret_and_information(draws, available), available
-    )
+    left, right, share = find_best_mix(regret, information, available)
     row = jnp.where(Noise.of(key).uniform() < share, right, left)
-    # Rows that are equal in every draw tie, and so share the choices.
-    return (draws.T[row] == draws.T).all(axis=1).astype(float)
+    # Rows that are equal in every draw or quantile tie, and so share the choices.
+    return (values[row] == values).all(axis=1).astype(float)
 
 
+@jax.jit
 def estimate_regret_and_information(draws: Array, available: Array) -> tuple[Array, Array]:
     """Return each row's Δ and v, each up to a factor, which does not change the best mix."""
     # With the draws last, XLA vectorises over them.

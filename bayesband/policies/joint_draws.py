@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from bayesband.core import hints
 from bayesband.core.arms import Arms, availability
-from bayesband.core.protocols import Policy, implements
+from bayesband.core.protocols import Policy, Posterior, implements
 from bayesband.core.pytrees import static
 from bayesband.core.validation import Key, as_key, as_size
 from bayesband.numerics.layout import batch_last, call_unfused
@@ -14,6 +15,8 @@ from bayesband.numerics.noise import split_key
 from bayesband.policies.bayesian import BayesianPolicy, BayesianState
 
 MAX_DRAWS = 10**6
+# A normal variable is over one standard deviation above its mean with this probability.
+_ONE_SIGMA_TAIL = 0.15865525
 
 
 @implements(Policy)
@@ -41,6 +44,16 @@ class JointDrawPolicy(BayesianPolicy):
     def _score_draws(self, key: Array, draws: Array, available: Array) -> Array:
         """Return `float[n]`, the scores, from finite draws of the shape `[num_draws, n]`."""
         raise NotImplementedError
+
+
+def find_deviation(posterior: Posterior, arms: Arms) -> Array:
+    """Return each row's posterior standard deviation, or half the width of its central 68%."""
+    if deviation := hints.deviation(posterior):
+        return deviation(arms)
+    upper, lower = (
+        posterior.upper_quantile(arms, x) for x in (_ONE_SIGMA_TAIL, 1 - _ONE_SIGMA_TAIL)
+    )
+    return (upper - lower) / 2
 
 
 @jax.jit

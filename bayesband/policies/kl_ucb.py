@@ -5,23 +5,14 @@ from jax import Array
 
 from bayesband.core.arms import Arms, take_arms
 from bayesband.core.capabilities import SupportsRewardSupport
+from bayesband.core.families import FAMILY_SUPPORTS
 from bayesband.core.protocols import implements
 from bayesband.core.pytrees import Setting, setting, static
-from bayesband.core.validation import FINITE, NON_NEGATIVE, POSITIVE, Domain, require_option
+from bayesband.core.validation import NON_NEGATIVE, POSITIVE, Domain, require_option
 from bayesband.numerics import kl_bounds
 from bayesband.numerics.moments import Moments
 from bayesband.policies.empirical import EmpiricalIndexPolicy, EmpiricalState
 from bayesband.policies.horizon import exploration_factor
-
-_REMEDY = "Choose the family that fits the rewards, or rescale them."
-
-FAMILY_SUPPORTS = {
-    "bernoulli": Domain("from 0 to 1", low=0, high=1, remedy=_REMEDY),
-    "gaussian": FINITE,
-    "poisson": Domain("a whole number, 0 or more", low=0, whole=True, remedy=_REMEDY),
-    "exponential": Domain("0 or more", low=0, remedy=_REMEDY),
-}
-"""The rewards of each exponential family. `GLMUCB` and `Restarting` name the same families."""
 
 _UPPER_BOUNDS = {
     "bernoulli": kl_bounds.bernoulli_upper_bound,

@@ -6,13 +6,20 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from bayesband.core.arms import Arms, extend_arms, features_of, regression_rows
+from bayesband.core.arms import Arms, features_of
 from bayesband.core.capabilities import SupportsForget, SupportsNewArms, SupportsRetract
 from bayesband.core.protocols import Policy, implements
 from bayesband.core.pytrees import Frozen, Setting, setting, static
+from bayesband.core.regression import (
+    Regression,
+    empty_regression,
+    extend_regression,
+    predict_rows,
+    regression_rows,
+    track_arms,
+)
 from bayesband.core.rewards import read_factor, read_observations
 from bayesband.core.validation import NON_NEGATIVE, OPEN_PROBABILITY, Domain, Key, as_size
-from bayesband.numerics.ridge import Ridge
 
 PENALTY = Domain(
     "a finite number above 0",
@@ -22,7 +29,7 @@ PENALTY = Domain(
 )
 
 
-def empty_ridge(owner: object, arms: Arms, penalty: Any, num_shared: int | None) -> Ridge:
+def empty_ridge(owner: object, arms: Arms, penalty: Any, num_shared: int | None) -> Regression:
     """Return a regression on the features of `arms` that has seen no data.
 
     The first `num_shared` features have one coefficient for all arms. With None, all of them do.
@@ -34,7 +41,8 @@ def empty_ridge(owner: object, arms: Arms, penalty: Any, num_shared: int | None)
             "features. It counts how many of the first features share a coefficient."
         )
     root_penalty = jnp.full((arms.num_arms, size), jnp.sqrt(penalty))
-    return Ridge.empty(root_penalty, size if num_shared is None else num_shared)
+    num_shared = size if num_shared is None else num_shared
+    return track_arms(empty_regression(root_penalty, num_shared), arms)
 
 
 @implements(Policy, SupportsForget, SupportsNewArms, SupportsRetract)
@@ -43,37 +51,37 @@ class _RidgePolicy(Frozen):
 
     allows_spare_arms: ClassVar[bool] = True
 
-    def init(self, key: Key, arms: Arms, horizon: int | None) -> Ridge:
+    def init(self, key: Key, arms: Arms, horizon: int | None) -> Regression:
         raise NotImplementedError
 
-    def scores(self, key: Key, state: Ridge, arms: Arms) -> Float[Array, " n"]:
-        fitted, width = state.predict(*regression_rows(arms, self, state))
+    def scores(self, key: Key, state: Regression, arms: Arms) -> Float[Array, " n"]:
+        fitted, width = predict_rows(arms, self, state)
         return fitted + self._radius(state) * width
 
     def update(
         self,
         key: Key,
-        state: Ridge,
+        state: Regression,
         played: Arms,
         reward: Any,
         *,
         count: Any = None,
         variance: Any = None,
         propensity: Any = None,
-    ) -> Ridge:
+    ) -> Regression:
         rows = read_observations(self, played, reward, count, variance)
         return state.add(*regression_rows(played, self, state), rows.count, rows.total)
 
-    def forget(self, key: Key, state: Ridge, factor: Any) -> Ridge:
+    def forget(self, key: Key, state: Regression, factor: Any) -> Regression:
         return state.discount(read_factor(factor))
 
-    def with_arms(self, key: Key, state: Ridge, arms: Arms) -> Ridge:
-        return extend_arms(state, self.init(key, arms, None))
+    def with_arms(self, key: Key, state: Regression, arms: Arms) -> Regression:
+        return extend_regression(state, self.init(key, arms, None), arms)
 
-    def retract(self, key: Key, state: Ridge, played: Arms, reward: Any) -> Ridge:
+    def retract(self, key: Key, state: Regression, played: Arms, reward: Any) -> Regression:
         return state.retract(*regression_rows(played, self, state), 1.0, reward)
 
-    def _radius(self, state: Ridge) -> Array:
+    def _radius(self, state: Regression) -> Array:
         """Return the radius of the confidence ellipsoid, by which each width is multiplied."""
         raise NotImplementedError
 
@@ -106,10 +114,10 @@ class LinUCB(_RidgePolicy):
     alpha: Setting = setting(NON_NEGATIVE, default=1.0)
     ridge: Setting = setting(PENALTY, default=1.0)
 
-    def init(self, key: Key, arms: Arms, horizon: int | None) -> Ridge:
+    def init(self, key: Key, arms: Arms, horizon: int | None) -> Regression:
         return empty_ridge(self, arms, self.ridge, num_shared=0)
 
-    def _radius(self, state: Ridge) -> Array:
+    def _radius(self, state: Regression) -> Array:
         return self.alpha
 
 
@@ -147,10 +155,10 @@ class HybridLinUCB(_RidgePolicy):
         super().__post_init__()
         self._set(num_shared=as_size(self._name("num_shared"), self.num_shared, least=0))
 
-    def init(self, key: Key, arms: Arms, horizon: int | None) -> Ridge:
+    def init(self, key: Key, arms: Arms, horizon: int | None) -> Regression:
         return empty_ridge(self, arms, self.ridge, self.num_shared)
 
-    def _radius(self, state: Ridge) -> Array:
+    def _radius(self, state: Regression) -> Array:
         return self.alpha
 
 
@@ -185,10 +193,10 @@ class EllipsoidUCB(_RidgePolicy):
     delta: Setting = setting(OPEN_PROBABILITY, default=0.05)
     theta_bound: Setting = setting(NON_NEGATIVE, default=1.0)
 
-    def init(self, key: Key, arms: Arms, horizon: int | None) -> Ridge:
+    def init(self, key: Key, arms: Arms, horizon: int | None) -> Regression:
         return empty_ridge(self, arms, self.ridge, num_shared=None)
 
-    def _radius(self, state: Ridge) -> Array:
+    def _radius(self, state: Regression) -> Array:
         log_det_ratio = state.shared_log_determinant() - state.num_features * jnp.log(self.ridge)
         noise = self.noise_scale * jnp.sqrt(jnp.maximum(log_det_ratio, 0) - 2 * jnp.log(self.delta))
         return noise + jnp.sqrt(self.ridge) * self.theta_bound

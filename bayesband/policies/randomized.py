@@ -1,6 +1,6 @@
 """Policies that draw an arm at random, with probabilities that they know exactly."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,13 @@ class RandomizedPolicy(Frozen):
         raise NotImplementedError
 
     def scores(self, key: Key, state: Any, arms: Arms) -> Float[Array, " n"]:
-        gumbel = -jnp.log(-jnp.log(Noise.of(as_key(key), arms.index.shape).uniform()))
-        return jnp.log(self.probabilities(state, arms)) + gumbel
+        return draw_scores(as_key(key), self.probabilities(state, arms))
+
+
+def draw_scores(key: Array, probabilities: Array) -> Array:
+    """Return scores of which the highest is a draw from these probabilities."""
+    gumbel = -jnp.log(-jnp.log(Noise.of(key, probabilities.shape).uniform()))
+    return jnp.log(probabilities) + gumbel
 
 
 def evenly_over(rows: Array) -> Array:
@@ -64,6 +69,8 @@ class Uniform(RandomizedPolicy, EmpiricalPolicy):
     >>> policy.probabilities(policy.init(0, arms, None), arms).tolist()
     [0.25, 0.25, 0.25, 0.25]
     """
+
+    learns: ClassVar[bool] = False
 
     def probabilities(self, state: EmpiricalState, arms: Arms) -> Float[Array, " n"]:
         return evenly_over(availability(arms))

@@ -1,18 +1,30 @@
 """Top-two Thompson sampling, for finding the best arm, on any posterior."""
 
-from typing import ClassVar
+import functools
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
+from bayesband.core import hints
+from bayesband.core.arms import Arms, availability
+from bayesband.core.protocols import Policy, implements
 from bayesband.core.pytrees import Setting, setting, static
-from bayesband.core.validation import PROBABILITY
-from bayesband.numerics.layout import batch_last
-from bayesband.numerics.noise import Noise
-from bayesband.policies.joint_draws import JointDrawPolicy
+from bayesband.core.validation import PROBABILITY, Key, as_key, require_option
+from bayesband.numerics.arrays import as_float
+from bayesband.numerics.divergence import find_transport_costs
+from bayesband.numerics.layout import batch_last, call_unfused
+from bayesband.numerics.noise import Noise, substream
+from bayesband.policies.bayesian import BayesianState
+from bayesband.policies.joint_draws import JointDrawPolicy, find_deviation
+
+# A posterior numbers its own substreams from 1, so this is none of them.
+_COIN_STREAM = 2**17
 
 
+@implements(Policy)
 class TopTwoThompson(JointDrawPolicy):
     """Play the leader of one posterior draw or, half of the time, a challenger.
 
@@ -28,10 +40,21 @@ class TopTwoThompson(JointDrawPolicy):
     if the leader wins all of `num_draws`, the challenger is the arm that trails it by the fewest
     standard deviations of their difference.
 
+    With `challenger="transport"` it is the T3C of Shang, de Heide, Kaufmann, Ménard and Valko,
+    "Fixed-Confidence Guarantees for Bayesian Best-Arm Identification" (2020), which needs one draw
+    and is several times faster. The challenger to a leader a is then the arm b with the least
+    transport cost. Under `BetaBernoulli`, `GammaPoisson` and `GammaExponential` that is the
+    statistic of `stopping.GLR`. Under any other posterior, with means m and deviations s, it is
+
+        max(0, m(a) − m(b))²/(2·(s(a)² + s(b)²)),
+
+    which is their cost for Gaussian arms, and ignores any correlation.
+
     Args:
         inference: a built-in model, an engine such as `SMC(model)`, or any other `Inference`.
         num_draws: how many posterior draws each choice takes, from 3 to 1,000,000.
         leader_share: how often the leader is played, from 0 to 1. At 1 this is Thompson sampling.
+        challenger: "resample" for Russo's, or "transport", which ignores `num_draws`.
 
     Raises:
         ValueError: if `inference` has no `prior`, or a setting is out of range.
@@ -45,8 +68,27 @@ class TopTwoThompson(JointDrawPolicy):
 
     num_draws: int = static(default=32)
     leader_share: Setting = setting(PROBABILITY, default=0.5)
+    challenger: str = static(default="resample")
 
     ranks_only_first: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_option(self._name("challenger"), self.challenger, ["resample", "transport"])
+
+    def scores(self, key: Key, state: BayesianState, arms: Arms) -> Float[Array, " n"]:
+        if self.challenger == "resample":
+            return super().scores(key, state, arms)
+        posterior, key = state.posterior, as_key(key)
+        draw = call_unfused(as_float, posterior.sample(key, arms))
+        if read_sample := hints.family_sample(posterior):
+            family, *columns = read_sample(arms)
+        else:
+            family, columns = None, [find_deviation(posterior, arms), posterior.mean(arms)]
+        closeness = _score_by_transport(family)(draw, availability(arms), *columns)
+        follows_leader = Noise.of(substream(key, _COIN_STREAM)).uniform() < self.leader_share
+        # An improper arm's +inf gets it played first, and a NaN is left for `choose` to refuse.
+        return jnp.where(follows_leader | ~jnp.isfinite(draw), draw, closeness)
 
     def _score_draws(self, key: Array, draws: Array, available: Array) -> Array:
         follows_leader = Noise.of(key).uniform() < self.leader_share
@@ -72,6 +114,29 @@ def _score_challengers(by_row: Array, available: Array) -> Array:
     return jnp.where(
         beaten.any(axis=0), _select(by_row, _mark_first(beaten)[None], axis=1), closeness
     )
+
+
+@functools.cache
+def _score_by_transport(family: str | None) -> Any:
+    """Return a function that gives minus each row's transport cost from the leader of a draw.
+
+    It takes the draw, the available rows, their counts or else their deviations, and their means.
+    """
+
+    @batch_last
+    def score(draw: Array, available: Array, sizes: Array, means: Array) -> Array:
+        masked = jnp.where(available, draw, -jnp.inf)
+        is_leader = masked == masked.max(axis=0)
+        if family is None:
+            own, best = (jnp.where(is_leader, x, -jnp.inf).max(axis=0) for x in (sizes, means))
+            cost = jnp.square(jnp.maximum(best - means, 0) / jnp.hypot(own, sizes))
+        else:
+            cost = find_transport_costs(family, sizes, means, is_leader)
+        # An arm whose posterior has no mean yet is as close as can be.
+        cost, limit = jnp.where(jnp.isnan(cost), 0, cost), jnp.finfo(cost.dtype).max
+        return jnp.where(is_leader, -limit, -jnp.minimum(cost, limit / 2))
+
+    return score
 
 
 def _mark_first(flags: Array) -> Array:

@@ -5,16 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from bayesband.core import hints
 from bayesband.core.arms import Arms, availability
 from bayesband.core.protocols import Policy, implements
 from bayesband.core.pytrees import static
 from bayesband.core.validation import Key, as_key, as_size
 from bayesband.numerics.noise import split_key
 from bayesband.policies.bayesian import BayesianPolicy, BayesianState
-
-# A normal variable is over one standard deviation above its mean with this probability.
-_ONE_SIGMA_TAIL = 0.15865525
+from bayesband.policies.joint_draws import find_deviation
 
 
 @implements(Policy)
@@ -53,13 +50,7 @@ class TSUCB(BayesianPolicy):
         draws = jax.vmap(lambda key: posterior.sample(key, arms))(keys)
         proper = jnp.isfinite(draws).all(axis=0)
         best = jnp.max(draws, axis=1, where=availability(arms) & proper, initial=-jnp.inf).mean()
-        if deviation := hints.deviation(posterior):
-            spread = deviation(arms)
-        else:
-            upper, lower = (
-                posterior.upper_quantile(arms, x) for x in (_ONE_SIGMA_TAIL, 1 - _ONE_SIGMA_TAIL)
-            )
-            spread = (upper - lower) / 2
+        spread = find_deviation(posterior, arms)
         excess = posterior.mean(arms) - best
         scores = jnp.where((excess == 0) | jnp.isinf(spread), 0, excess / spread)
         # An improper arm's +inf gets it played first, and a NaN is left for `choose` to refuse.

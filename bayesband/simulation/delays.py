@@ -86,6 +86,18 @@ class Schedule:
         slots = jnp.arange(num_arrived, self.horizon) % self.capacity
         return learn(state, jax.tree.map(lambda column: _join_rounds(column[slots]), buffer))
 
+    def flush_after(self, learn: Learn, state: Any, buffer: Observations | None, t: Array) -> Any:
+        """Do as `flush` does for a run whose last round was `t`. Other slots are padding."""
+        if buffer is None:
+            return state
+        num_arrived = jnp.maximum(t - self.delay, 0) // self.batch_size * self.batch_size
+        rounds = num_arrived + jnp.arange(self.capacity)
+        # Padding repeats the last round, at whose features any model is defined.
+        rows = jax.tree.map(lambda x: x[jnp.minimum(rounds, t - 1) % self.capacity], buffer)
+        count = jnp.ones_like(rows.mean) if rows.count is None else rows.count
+        rows = rows._replace(count=count * (rounds < t)[:, None])
+        return learn(state, jax.tree.map(_join_rounds, rows))
+
 
 def _join_rounds(column: Array) -> Array:
     """Return a column `[rounds, k, ...]` as `[rounds * k, ...]`."""

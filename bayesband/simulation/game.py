@@ -5,7 +5,9 @@ some are selected, the environment responds, and the policy learns from whatever
 arrived. A game without a selector plays slates of one row.
 """
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,23 +17,43 @@ from jax import Array
 
 from bayesband.core import hints
 from bayesband.core.arms import Arms, per_row
-from bayesband.core.capabilities import SupportsRespond, accepted_rewards, posterior_of, supports
-from bayesband.core.jit_arguments import pack, unpack
-from bayesband.core.model_binding import find_engines
+from bayesband.core.caller import warn_caller
+from bayesband.core.capabilities import (
+    SupportsRespond,
+    SupportsRewardSupport,
+    accepted_rewards,
+    posterior_of,
+    supports,
+)
+from bayesband.core.jit_arguments import pack, unpack, uses_input
+from bayesband.core.look import Look, ask_rule
+from bayesband.core.model_binding import find_engines, without_fits
 from bayesband.core.observations import Observations
+from bayesband.core.outcomes import accepted_outcomes
 from bayesband.core.protocols import Environment, Policy, Round
-from bayesband.core.round import learn, make_example_arms, pack_policy, require_readable_posterior
+from bayesband.core.pytrees import as_pytree_function
+from bayesband.core.round import (
+    describe_unused_context,
+    ignores_features,
+    learn,
+    make_example_arms,
+    pack_policy,
+    require_readable_posterior,
+)
 from bayesband.core.selection import require_full_ranking
+from bayesband.core.validation import FINITE, Domain
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.layout import batch_last
-from bayesband.numerics.moments import Moments
-from bayesband.numerics.noise import fold_in_bits, split_key
+from bayesband.numerics.noise import fold_in_bits, split_key, substream
 from bayesband.numerics.sums import CompensatedSum
 from bayesband.simulation import slates
 from bayesband.simulation.delays import Schedule
 from bayesband.simulation.faults import Fault
+from bayesband.simulation.looks import Tally, evaluate_measure
 
 _NUM_CHECKED_ROUNDS = 64
+# An environment numbers its own substreams from 1, so this is none of them.
+_LOOK_STREAM = 2**16
 
 
 class Run(NamedTuple):
@@ -48,8 +70,12 @@ class Run(NamedTuple):
         fault: the first thing that went wrong.
         choice: the arm that was last played or, under a selector, the arms.
         reward: what it paid, in the same shape.
-        moments: in a game with a measure, the moments of the rewards that have arrived.
-        measured: in a game with a measure, the sum of its values so far.
+        outcomes: its further outcomes by name, each in that shape, or None.
+        probabilities: `float[num_arms]`, those of the last choice, or None if they are not kept.
+        tally: in a game with a rule or a measure, the feedback that has arrived.
+        measured: in a game with a measure, its value at the last checkpoint.
+        stopped_at: in a game with a rule, the round after which that first said to stop, or 0.
+            The run plays on, since it shares its loop with others, but nothing later is kept.
     """
 
     streams: Array
@@ -62,24 +88,20 @@ class Run(NamedTuple):
     fault: Fault
     choice: Array
     reward: Array
-    moments: Moments | None
-    measured: CompensatedSum | None
+    outcomes: dict[str, Array] | None
+    probabilities: Array | None
+    tally: Tally | None
+    measured: Any
+    stopped_at: Array | None
 
 
-class Look(NamedTuple):
-    """What a measure sees of a run at a checkpoint.
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Recording:
+    """What is kept of each round: whether its choices and outcomes, and its probabilities."""
 
-    Attributes:
-        arms: the `n` rows of a round that is drawn for the purpose, and not played.
-        truth: `float[n]`, their true mean rewards.
-        posterior: the policy's posterior, or None.
-        moments: each arm's count and mean of the rewards that have arrived.
-    """
-
-    arms: Arms
-    truth: Array
-    posterior: Any
-    moments: Moments
+    rounds: bool = False
+    probabilities: bool = False
 
 
 class _Keys(NamedTuple):
@@ -91,6 +113,14 @@ class _Keys(NamedTuple):
     update: Array
 
 
+class _Learner(NamedTuple):
+    """The fields of a run that change when feedback arrives."""
+
+    state: Any
+    tally: Tally | None
+    stopped_at: Any
+
+
 class Game(NamedTuple):
     """A policy, an environment and the rules between them.
 
@@ -99,19 +129,33 @@ class Game(NamedTuple):
         env: the environment.
         schedule: the horizon, and when feedback arrives.
         select: the selector as a pytree, or None to play one row a round.
-        measure: None, or `measure(key, look)` as a pytree, which gives a number at each checkpoint.
+        stop: None, or the stopping rule as a pytree, which is asked whenever feedback arrives.
+        measure: None, or the measure as a pytree, which is taken at each checkpoint.
+        recording: what is kept of each round.
     """
 
     policy: Policy
     env: Environment
     schedule: Schedule
     select: Any = None
-    measure: Callable[[Array, Look], Array] | None = None
+    stop: Any = None
+    measure: Any = None
+    recording: Recording = Recording()
 
     @property
     def is_plain(self) -> bool:
         """Whether a round plays one row, whose reward is always seen."""
         return self.select is None and not supports(self.env, SupportsRespond)
+
+    @property
+    def num_recorded_rounds(self) -> int:
+        """How many rounds are logged one by one."""
+        return self.schedule.horizon * self.recording.rounds
+
+    def count_arms(self) -> int:
+        """Return how many arms the environment has."""
+        _, offer = jax.eval_shape(lambda: _draw_first_round(self.env, self.schedule.horizon))
+        return offer.arms.num_arms
 
     def start(self, key: Array, number: Array | int = 0) -> Run:
         """Return the run with this number before its first round."""
@@ -125,7 +169,13 @@ class Game(NamedTuple):
         policy: Any = self.policy
         state = policy.init(keys.scores, offer.arms, horizon * size)
         require_readable_posterior(policy, state)
-        shape, has_measure = () if self.select is None else (size,), self.measure is not None
+        for name in accepted_outcomes(policy, state):
+            _require_offered(self.env, name, offer)
+        shape, looks = (
+            () if self.select is None else (size,),
+            (self.stop, self.measure) != (None, None),
+        )
+        records_probabilities = self.recording.probabilities and size == 1
         run = Run(
             streams=streams,
             env_state=env_state,
@@ -137,9 +187,15 @@ class Game(NamedTuple):
             fault=Fault.none(),
             choice=jnp.zeros(shape, jnp.int32),
             reward=jnp.zeros(shape),
-            moments=Moments.empty(num_arms) if has_measure else None,
-            measured=CompensatedSum.of(0.0) if has_measure else None,
+            outcomes=jax.tree.map(lambda _: jnp.zeros(shape), offer.outcomes),
+            probabilities=jnp.zeros(num_arms) if records_probabilities else None,
+            tally=Tally.empty(offer, horizon * size) if looks else None,
+            measured=None,
+            stopped_at=None if self.stop is None else jnp.int32(0),
         )
+        if self.measure is not None:
+            measured = jax.eval_shape(lambda: self.take_measure(run, first).measured)
+            run = run._replace(measured=jax.tree.map(jnp.zeros_like, measured))
         if not self.schedule.capacity:
             return run
         # The feedback's shapes do not depend on the scores, so the policy need not be traced.
@@ -168,9 +224,13 @@ class Game(NamedTuple):
             self.env, self.select, keys.tie, env_state, offer, rows
         )
         may_pad = slates.may_pad(self.env, self.select, arms)
-        feedback = slates.observe(self.policy, run.state, arms, rows, response, may_pad)
+        feedback = slates.observe(self.policy, run.state, offer, rows, response, may_pad)
         choice = jnp.where(rows >= 0, feedback.arm, -1).astype(jnp.int32)
-        support = accepted_rewards(self.policy, run.state)
+        values = {"reward": feedback.mean, **(feedback.outcomes or {})}
+        (_, is_refused), *outcomes = (
+            (values[name], response.seen & ~_are_within(domains, values[name]))
+            for name, domains in self.find_supports(run).items()
+        )
         fault = run.fault.check(
             t,
             arms,
@@ -178,8 +238,12 @@ class Game(NamedTuple):
             is_valid_slate=slate.is_valid,
             gap=response.regret,
             rewards=feedback.mean,
-            is_refused=response.seen & ~support.contains(feedback.mean),
+            is_refused=is_refused,
+            outcomes=outcomes,
         )
+        if run.probabilities is not None:
+            by_row = self.policy.probabilities(run.state, arms)  # type: ignore[attr-defined]
+            run = run._replace(probabilities=jnp.zeros(arms.num_arms).at[arms.index].add(by_row))
         return run._replace(
             env_state=env_state,
             regret=run.regret.plus(response.regret),
@@ -187,6 +251,7 @@ class Game(NamedTuple):
             fault=fault,
             choice=choice.reshape(run.choice.shape),
             reward=feedback.mean.reshape(run.reward.shape),
+            outcomes=jax.tree.map(lambda x: x.reshape(run.reward.shape), feedback.outcomes),
         ), feedback
 
     def deliver(self, run: Run, t: Array) -> Run:
@@ -195,27 +260,33 @@ class Game(NamedTuple):
 
     def flush(self, run: Run) -> Run:
         """Return a finished run once it has learnt from all feedback that is still pending."""
-        flush = partial(self.schedule.flush, buffer=run.pending)
-        return self._receive(run, self.schedule.horizon + 1, flush)
+        if run.stopped_at is None:
+            flush = partial(self.schedule.flush, buffer=run.pending)
+        else:
+            last = jnp.where(run.stopped_at > 0, run.stopped_at, self.schedule.horizon)
+            flush = partial(self.schedule.flush_after, buffer=run.pending, t=last)
+        return self._replace(stop=None)._receive(run, self.schedule.horizon + 1, flush)
+
+    def look(self, run: Run, t: Array) -> Look:
+        """Return the look after round `t`. Its random numbers are none of the game's own."""
+        assert run.tally is not None
+        keys = _derive_keys(run.streams, t)
+        _, offer = _draw_round(self.env, substream(keys.env, _LOOK_STREAM), run.env_state, t)
+        posterior = posterior_of(self.policy, run.state)
+        return run.tally.look(t, posterior, offer, substream(keys.tie, _LOOK_STREAM))
 
     def take_measure(self, run: Run, t: Array) -> Run:
-        """Return the run with its measure after round `t` added to `measured`.
+        """Return the run with its measure after round `t`."""
+        measured = evaluate_measure(self.measure, self.look(run, t))
+        return run._replace(measured=measured, fault=run.fault.check_measure(t, measured))
 
-        The measure takes the next round's keys, and later rounds move on by one. So no random
-        number serves both a measure and a round.
-        """
-        assert self.measure is not None
-        assert run.moments is not None
-        assert run.measured is not None
-        keys = _derive_keys(run.streams, t + 1)
-        _, offer = _draw_round(self.env, keys.env, run.env_state, t)
-        look = Look(offer.arms, offer.means, posterior_of(self.policy, run.state), run.moments)
-        value = self.measure(keys.tie, look)
-        return run._replace(
-            streams=run.streams + jnp.array([0, 1], jnp.uint32),
-            measured=run.measured.plus(value),
-            fault=run.fault.check(t, offer.arms, gap=value),
-        )
+    def find_supports(self, run: Run) -> dict[str, list[Domain]]:
+        """Return the domains that the reward, and then each further outcome, must lie in."""
+        outcomes = accepted_outcomes(self.policy, run.state)
+        reward = [accepted_rewards(self.policy, run.state)]
+        reward += [self.stop.reward_support] if supports(self.stop, SupportsRewardSupport) else []
+        names = sorted(run.outcomes or ())
+        return {"reward": reward} | {name: [outcomes.get(name, FINITE)] for name in names}
 
     def drop_horizon(self) -> "Game":
         """Return a game that plays each round alike, and is the same for any long horizon."""
@@ -232,7 +303,20 @@ class Game(NamedTuple):
         for engine in engines if arms.features is not None else ():
             engine.check_rows(_sample_arms(env, horizon))
         select = pack(self.select, partial(_select_from_example, arms=arms))
-        return self._replace(env=env, select=select, policy=policy)
+        packed = self._replace(env=env, select=select, policy=policy)
+        plain = packed._replace(stop=None, measure=None)
+        if arms.features is not None and _mark_unused_context.eval_shape(plain) is not None:
+            warn_caller(describe_unused_context(self.policy))
+
+        def make_look() -> Look:
+            # Any measure gives the game the tally that a look is made of.
+            looking = plain._replace(measure=as_pytree_function(_count_rounds))
+            return jax.tree.map(jnp.zeros_like, _take_first_look.eval_shape(looking))
+
+        return packed._replace(
+            stop=pack(self.stop, lambda rule: ask_rule(rule, make_look())),
+            measure=pack(self.measure, lambda measure: evaluate_measure(measure, make_look())),
+        )
 
     def explain_nan(self, key: Array) -> None:
         """Raise what an engine would of its prior outside compiled code, where it can say why."""
@@ -240,18 +324,27 @@ class Game(NamedTuple):
             _, offer = _draw_first_round(self.env, self.schedule.horizon)
             self.policy.init(key, offer.arms, self.schedule.horizon)
 
-    def _receive(self, run: Run, t: Array | int, send: Callable[[Any, Any], Any]) -> Run:
+    def _receive(self, run: Run, t: Any, send: Callable[[Any, Any], Any]) -> Run:
         """Return the run after `send(learn, learner)`, which calls `learn` on any feedback."""
         key = _derive_keys(run.streams, t).update
         update = learn if self.is_plain else slates.learn_slates
 
-        def learn_from(learner: tuple[Any, Moments | None], rows: Observations) -> Any:
-            state, moments = learner
-            moments = None if moments is None else _add_rewards(moments, rows)
-            return update(self.policy, key, state, rows), moments
+        names = accepted_outcomes(self.policy, run.state)
 
-        state, moments = send(learn_from, (run.state, run.moments))
-        return run._replace(state=state, moments=moments)
+        def learn_from(learner: _Learner, rows: Observations) -> _Learner:
+            outcomes = {name: rows.outcomes[name] for name in names} or None
+            learner = learner._replace(
+                state=update(self.policy, key, learner.state, rows._replace(outcomes=outcomes)),
+                tally=learner.tally and learner.tally.add(rows),
+            )
+            if self.stop is None:
+                return learner
+            stops = ask_rule(self.stop, self.look(run._replace(**learner._asdict()), t))
+            is_first = stops & (learner.stopped_at == 0)
+            return learner._replace(stopped_at=jnp.where(is_first, t, learner.stopped_at))
+
+        learner = send(learn_from, _Learner(run.state, run.tally, run.stopped_at))
+        return run._replace(**learner._asdict())
 
 
 def _draw_round(env: Environment, key: Array, state: Any, t: Array) -> tuple[Any, Round]:
@@ -264,7 +357,60 @@ def _draw_round(env: Environment, key: Array, state: Any, t: Array) -> tuple[Any
             f"shape {means.shape}, rewards {rewards.shape} and best {best.shape}. A Round "
             "needs one mean and one reward for each row, and a single best."
         )
-    return state, Round(offer.arms, means, rewards, best)
+    outcomes = {name: as_float(x) for name, x in (getattr(offer, "outcomes", None) or {}).items()}
+    if "reward" in outcomes or any(x.shape != means.shape for x in outcomes.values()):
+        raise ValueError(
+            f"{type(env).__name__} offered {len(means)} rows with outcomes of the shapes "
+            f"{jax.tree.map(jnp.shape, outcomes)}. Each needs one value a row, and a name other "
+            'than "reward".'
+        )
+    return state, Round(offer.arms, means, rewards, best, outcomes or None)
+
+
+def _require_offered(env: Environment, name: str, offer: Round) -> None:
+    if name not in (offer.outcomes or ()):
+        raise ValueError(
+            f"The policy needs the outcome {name!r}, but {type(env).__name__} yields only "
+            f"{['reward', *(offer.outcomes or ())]}. Use envs.Outcomes or envs.FromModel, with "
+            "that outcome."
+        )
+
+
+def _are_within(domains: list[Domain], values: Array) -> Array:
+    return functools.reduce(jnp.logical_and, (domain.contains(values) for domain in domains))
+
+
+@jax.jit
+def _mark_unused_context(packed: Game) -> Array | None:
+    """Return None unless rounds draw contexts, and a policy that learns ignores them.
+
+    The answer is in the result's structure, so `eval_shape` gives it, and caches it.
+    """
+    game, key = unpack(packed), jax.random.key(0)
+    env_state, offer = _draw_first_round(game.env, game.schedule.horizon)
+
+    def find_features(key: Array) -> Any:
+        return _draw_round(game.env, key, env_state, jnp.int32(1))[1].arms.features
+
+    if not (hints.learns(game.policy) and uses_input(find_features, key)):
+        return None
+    state = _outline_run(game).state
+    return jnp.zeros(()) if ignores_features(game.policy, state, offer.arms) else None
+
+
+def _outline_run(game: Game) -> Run:
+    """Return a run with the right shapes, without the work of tracing an engine's first fit."""
+    return game._replace(policy=without_fits(game.policy)).start(jax.random.key(0))
+
+
+def _count_rounds(look: Look) -> Array:
+    return look.t
+
+
+@jax.jit
+def _take_first_look(packed: Game) -> Look:
+    game = unpack(packed)
+    return game.look(_outline_run(game), jnp.int32(1))
 
 
 def _draw_first_round(env: Environment, horizon: int) -> tuple[Any, Round]:
@@ -291,12 +437,6 @@ def _sample_arms(packed_env: Any, horizon: int) -> Arms:
 def _select_from_example(select: Any, arms: Arms) -> slates.Slate:
     scores = jnp.ones(arms.index.shape)
     return slates.select_rows(select, jax.random.key(0), scores, make_example_arms(arms))
-
-
-def _add_rewards(moments: Moments, rows: Observations) -> Moments:
-    """Return the moments after these rows, each of which is one reward or padding of 0."""
-    count = jnp.ones_like(rows.mean) if rows.count is None else rows.count
-    return moments.add(rows.arm, count, rows.mean, jnp.zeros_like(rows.mean))
 
 
 @batch_last

@@ -1,19 +1,15 @@
 """Best-arm identification: how often the arm that a policy would recommend is not the best one."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from bayesband.core.arms import availability, per_row
+from bayesband.core.look import Look, measure_shortfall, recommend
 from bayesband.core.protocols import Environment, Policy
-from bayesband.core.pytrees import Frozen, as_pytree_function
-from bayesband.core.selection import choose
-from bayesband.core.validation import Key, as_key, as_size
+from bayesband.core.pytrees import Frozen
+from bayesband.core.validation import Key, as_size
 from bayesband.numerics.standard_errors import mean_and_error
-from bayesband.simulation.game import Look
-from bayesband.simulation.simulate import Selector, make_game, play_game, read_checkpoints
+from bayesband.simulation.simulate import Selector, read_checkpoints, simulate
 
 MAX_CHECKPOINTS = 10**5
 
@@ -69,8 +65,7 @@ def identify_best(
     That is the available arm with the highest posterior mean or, for a policy without a posterior,
     the highest mean reward. It rests on the rewards that have arrived by then, and is judged by the
     run's own means at that time, so any environment will do. Under one key all policies meet common
-    random numbers. A recommendation uses up random numbers too, so the runs equal `simulate`'s
-    only up to the first checkpoint.
+    random numbers, and the runs are those of `simulate`.
 
     Args:
         key: a JAX key or a seed.
@@ -97,23 +92,22 @@ def identify_best(
     >>> found.rounds.tolist(), bool(found.error_rate[0] > 0.04 > found.error_rate[-1])
     ([50, 100, 150, 200], True)
     """
-    game = make_game(policy, env, horizon, select, feedback_every, delay)
-    game = game._replace(measure=as_pytree_function(_measure_simple_regret))
-    number = as_size("checkpoints", checkpoints)
-    rounds = read_checkpoints(number, game.schedule.horizon, MAX_CHECKPOINTS)
-    totals = play_game(as_key(key), game, rounds, num_runs, progress=progress).measured
-    assert totals is not None
-    return Identification(jnp.asarray(rounds), jnp.diff(jax.device_put(totals), axis=1, prepend=0))
+    number, horizon = as_size("checkpoints", checkpoints), as_size("horizon", horizon)
+    result = simulate(
+        key,
+        policy,
+        env,
+        horizon=horizon,
+        num_runs=num_runs,
+        checkpoints=read_checkpoints(number, horizon, MAX_CHECKPOINTS),  # type: ignore[arg-type]
+        select=select,
+        feedback_every=feedback_every,
+        delay=delay,
+        measure=_measure_simple_regret,
+        progress=progress,
+    )
+    return Identification(result.rounds, result.measures)
 
 
-def _measure_simple_regret(key: Array, look: Look) -> Array:
-    """Return how far the recommended row's true mean lies below the best available one."""
-    if look.posterior is None:
-        moments = look.moments
-        estimates = per_row(jnp.where(moments.count > 0, moments.mean, -jnp.inf), look.arms)
-    else:
-        # An arm whose posterior is still improper has no mean.
-        means = look.posterior.mean(look.arms)
-        estimates = jnp.where(jnp.isnan(means), -jnp.inf, means)
-    best = jnp.max(look.truth, where=availability(look.arms), initial=-jnp.inf)
-    return best - look.truth[choose(key, estimates, look.arms)]
+def _measure_simple_regret(look: Look) -> Array:
+    return measure_shortfall(look.truth, look.arms, recommend(look))

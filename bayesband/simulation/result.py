@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from bayesband.core.pytrees import Frozen
+from bayesband.numerics.standard_errors import mean_and_error
 
 
 class Result(Frozen):
@@ -25,6 +27,18 @@ class Result(Frozen):
         state: the policy's final state with a leading axis of runs, or None unless `record=True`.
         health: under an engine such as `SMC`, its diagnostics for each run, and otherwise None.
             `health.troubled` marks the runs that are not to be trusted.
+        stopped: `bool[runs]`, whether the stopping rule ended the run. This and the next three are
+            None unless there is a rule or a measure.
+        stopped_at: `int[runs]`, the run's last round, which is the horizon if it never stopped.
+            Its regret, pulls and measures stand from then on, and its later choices are -1.
+        recommended: `int[runs]`, the available arm with the highest posterior mean after that
+            round or, for a policy without a posterior, the highest mean reward.
+        simple_regret: `float[runs]`, how far that arm's true mean lay below the best.
+        measures: `float[runs, checkpoints]`, the measure at each checkpoint, or None. A measure
+            that gives an array or a dict adds its axes or its keys.
+        outcomes: the further outcomes by name, each like `rewards`, or None.
+        probabilities: `float[runs, horizon, num_arms]`, each arm's probability in each round. It is
+            None unless `record=True`, one arm is played a round, and the policy states them.
     """
 
     rounds: Int[Array, " checkpoints"]
@@ -36,3 +50,28 @@ class Result(Frozen):
     rewards: Float[Array, "runs horizon ..."] | None = None
     state: Any = None
     health: Any = None
+    stopped: Bool[Array, " runs"] | None = None
+    stopped_at: Int[Array, " runs"] | None = None
+    recommended: Int[Array, " runs"] | None = None
+    simple_regret: Float[Array, " runs"] | None = None
+    measures: Any = None
+    outcomes: Any = None
+    probabilities: Float[Array, "runs horizon num_arms"] | None = None
+
+
+def find_operating_characteristics(result: Result) -> dict[str, float]:
+    """Return how often and when the runs stopped, and how often wrongly, with standard errors."""
+    if result.stopped is None:
+        return {}
+    stopped, shortfall = np.asarray(result.stopped), np.asarray(result.simple_regret)
+    by_run = {
+        "stopped": stopped,
+        "stopped_at": result.stopped_at,
+        "wrong": stopped & (shortfall > 0),
+        "simple_regret": shortfall,
+    }
+    return {
+        name + ending: float(figure)
+        for name, values in by_run.items()
+        for ending, figure in zip(("", "_se"), mean_and_error(values), strict=True)
+    }

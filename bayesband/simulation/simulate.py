@@ -10,6 +10,9 @@ from jax.sharding import Mesh
 
 from bayesband.core import hints
 from bayesband.core.arms import Arms
+from bayesband.core.caller import warn_caller
+from bayesband.core.capabilities import SupportsProbabilities, supports
+from bayesband.core.look import OfLook, require_function
 from bayesband.core.protocols import Environment, Policy, require_environment, require_policy
 from bayesband.core.pytrees import as_pytree_function
 from bayesband.core.round import explain_field_clash
@@ -17,13 +20,14 @@ from bayesband.core.selection import TopK
 from bayesband.core.validation import Domain, Key, as_key, as_numbers, as_size, is_traced
 from bayesband.inference.diagnostics import warn_about_runs
 from bayesband.simulation.delays import Schedule
-from bayesband.simulation.game import Game
+from bayesband.simulation.game import Game, Recording
 from bayesband.simulation.result import Result
 from bayesband.simulation.runtime.batch import BatchResult, play_traced
 from bayesband.simulation.runtime.chunks import play_in_chunks
 from bayesband.simulation.runtime.devices import as_mesh, find_first_device
 
 MAX_CHECKPOINTS = 10**7
+_MAX_PROBABILITY_BYTES = 2**30
 
 Selector = Callable[[Array, Arms], Array]
 """A function that takes the scores and the rows on offer, and returns a slate."""
@@ -40,6 +44,8 @@ def simulate(
     select: Selector | None = None,
     feedback_every: int = 1,
     delay: int = 0,
+    stop: OfLook | None = None,
+    measure: OfLook | None = None,
     record: bool = False,
     devices: Sequence[Any] | None = None,
     progress: bool | None = None,
@@ -61,8 +67,12 @@ def simulate(
             policy's horizon is then k times as long.
         feedback_every: the policy gets its rewards in batches of this many rounds.
         delay: a batch arrives this many rounds after its last round.
-        record: whether to also keep every choice and reward, and the policy's final state, which
-            has learnt from all of them.
+        stop: a rule of `bb.stopping`, or any function from a `Look` to True or False. It is asked
+            whenever feedback arrives, and a run that it stops plays no more.
+        measure: a function from a `Look` to a number, an array or a dict of them, which is logged
+            at each checkpoint. Neither a rule nor a measure changes what a run plays.
+        record: whether to also keep every choice, reward and outcome, the probabilities of a
+            policy that states them, and its final state, which has learnt from all rounds.
         devices: the devices to share the runs among, such as `jax.devices()`. Under
             `jax.distributed` every process makes the same call, and gets all the results.
         progress: whether to show a bar. None shows one on long work, in a terminal or notebook.
@@ -83,24 +93,17 @@ def simulate(
     ([100, 200, 300, 400, 500], (100, 5))
     """
     key, mesh = as_key(key), as_mesh(devices)
-    game = make_game(policy, env, horizon, select, feedback_every, delay)
+    game = make_game(policy, env, horizon, select, feedback_every, delay, stop, measure)
     rounds: Any = read_checkpoints(checkpoints, game.schedule.horizon)
-    runs = play_game(key, game, rounds, num_runs, bool(record), mesh, progress)
-
-    def as_slates(log: Array | None) -> Array | None:
-        return log[..., None] if log is not None and _is_top_one(select) else log
-
-    result = Result(
-        rounds=rounds,
-        regret=runs.regret,
-        final_regret=runs.regret[:, -1],
-        pulls=runs.pulls,
-        valid=~runs.fault.happened,
-        choices=as_slates(runs.choices),
-        rewards=as_slates(runs.rewards),
-        state=runs.state,
-        health=runs.health,
-    )
+    num_runs = as_size("num_runs", num_runs)
+    if record:
+        game = game._replace(recording=Recording(True, _can_record_probabilities(game, num_runs)))
+    runs = _play_game(key, game, rounds, num_runs, mesh, progress)._asdict()
+    if _is_top_one(select):
+        for name in "choices", "rewards", "outcomes":
+            runs[name] = jax.tree.map(lambda log: log[..., None], runs[name])
+    valid = ~runs.pop("fault").happened
+    result = Result(rounds=rounds, final_regret=runs["regret"][:, -1], valid=valid, **runs)
     has_device = mesh is not None and not is_traced(runs)
     return jax.device_put(result, find_first_device(mesh) if has_device else None)
 
@@ -138,7 +141,14 @@ def compare(
 
 
 def make_game(
-    policy: Policy, env: Environment, horizon: int, select: Any, feedback_every: int, delay: int
+    policy: Policy,
+    env: Environment,
+    horizon: int,
+    select: Any,
+    feedback_every: int,
+    delay: int,
+    stop: Any = None,
+    measure: Any = None,
 ) -> Game:
     """Check these arguments of `simulate`, and return the game that they describe."""
     require_policy("The policy", policy)
@@ -151,12 +161,18 @@ def make_game(
     with explain_field_clash(policy, "prepare"):
         policy = hints.prepare_policy(policy, schedule.horizon)
         require_policy("The policy that prepare returned", policy)
+    game = Game(policy, env, schedule)
+    if stop is not None:
+        require_function("stop", stop, "stopping.AlwaysValid()")
+        game = game._replace(stop=as_pytree_function(stop))
+    if measure is not None:
+        require_function("measure", measure, "lambda look: look.means.max()")
+        game = game._replace(measure=as_pytree_function(measure))
     if select is None or _is_top_one(select):
-        return Game(policy, env, schedule)
+        return game
     if not callable(select) or isinstance(select, type):
         raise ValueError(f"select is {select!r}. Pass TopK(k), or a function select(scores, arms).")
-    for_slates = hints.for_slates(env)
-    return Game(policy, for_slates() if for_slates else env, schedule, as_pytree_function(select))
+    return game._replace(env=hints.for_slates(env), select=as_pytree_function(select))
 
 
 def read_checkpoints(checkpoints: Any, horizon: int, limit: int = MAX_CHECKPOINTS) -> np.ndarray:
@@ -173,22 +189,33 @@ def read_checkpoints(checkpoints: Any, horizon: int, limit: int = MAX_CHECKPOINT
     return (np.arange(1, number + 1) * horizon // number).astype(np.int32)
 
 
-def play_game(
+def _can_record_probabilities(game: Game, num_runs: int) -> bool:
+    """Return whether the policy states probabilities, and they leave space for the other logs."""
+    if not supports(game.policy, SupportsProbabilities):
+        return False
+    size = 4 * num_runs * game.schedule.horizon * game.count_arms()
+    if size > _MAX_PROBABILITY_BYTES:
+        warn_caller(
+            f"The probabilities would take {size / 2**30:,.1f} GiB, so Result.probabilities is "
+            "None. To record them, ask for fewer runs."
+        )
+    return size <= _MAX_PROBABILITY_BYTES
+
+
+def _play_game(
     key: Array,
     game: Game,
     checkpoints: np.ndarray,
     num_runs: int,
-    record: bool = False,
-    mesh: Mesh | None = None,
-    progress: bool | None = None,
+    mesh: Mesh | None,
+    progress: bool | None,
 ) -> BatchResult:
     """Play the runs within the caller's traced code if there is any, and otherwise in chunks."""
-    num_runs = as_size("num_runs", num_runs)
     # Under jit even work on constants is traced.
     if is_traced(key, game, jax.device_put(checkpoints)):
         game = jax.tree.map(lambda x: _forbid_gradient(x) if is_traced(x) else x, game)
-        return play_traced(key, game, checkpoints, num_runs, record, mesh)
-    runs = play_in_chunks(key, game, checkpoints, num_runs, record, mesh, progress)
+        return play_traced(key, game, checkpoints, num_runs, mesh)
+    runs = play_in_chunks(key, game, checkpoints, num_runs, mesh, progress)
     if runs.health is not None:
         warn_about_runs(runs.health)
     return runs

@@ -92,15 +92,16 @@ def may_pad(env: Environment, select: Any, arms: Arms) -> bool:
 
 
 def observe(
-    policy: Policy, state: Any, arms: Arms, rows: Array, response: Response, may_pad: bool
+    policy: Policy, state: Any, offer: Round, rows: Array, response: Response, may_pad: bool
 ) -> Observations:
     """Return a round's feedback, with a row for each position. Those not seen are padding."""
-    rows = jnp.maximum(rows, 0)
+    rows, arms = jnp.maximum(rows, 0), offer.arms
     return observations_of(
         arms.take(rows),
         jnp.where(response.seen, response.rewards, 0),
         count=as_float(response.seen) if may_pad else None,
         propensity=find_propensity(policy, state, arms, rows[0]) if len(rows) == 1 else None,
+        outcomes=jax.tree.map(lambda x: jnp.where(response.seen, x[rows], 0), offer.outcomes),
     )
 
 

@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from bayesband.core.protocols import Environment, Policy
 from bayesband.core.validation import Key
 from bayesband.numerics.standard_errors import mean_and_error
+from bayesband.simulation.result import find_operating_characteristics
 from bayesband.simulation.simulate import simulate
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _COLUMNS = "regret", "regret_se"
 
 def sweep(
     key: Key,
-    build: Callable[..., tuple[Policy, Environment]],
+    build: Callable[..., Sequence[Any]],
     grid: Mapping[str, Iterable[Any]],
     **options: Any,
 ) -> "pandas.DataFrame":
@@ -32,12 +32,15 @@ def sweep(
     Args:
         key: a JAX key or a seed.
         build: a function that takes a point's values by name, and returns `(policy, environment)`.
+            A stopping rule may follow, and is then that point's `stop`.
         grid: for each name, the values to try. It may have up to 1,000,000 points.
         **options: the keyword arguments of `simulate`, of which `horizon` is required.
 
     Returns:
         A table with a row for each point. It has a column for each name in `grid`, then the mean
-        final `regret` and its standard error `regret_se`.
+        final `regret` and its standard error `regret_se`. A stopping rule or a measure adds the
+        columns that it does in `summarize`. A measure of one number also adds its last value, as
+        `measure` and `measure_se`.
 
     Raises:
         ValueError: if the grid is empty or too large, or has a name that the table uses. Also if
@@ -55,24 +58,39 @@ def sweep(
     points = _list_points(grid)
     # A bad setting at the last point is found before the first is played.
     for point in points:
-        _build_point(build, point)
+        if len(_build_point(build, point)) == 3 and "stop" in options:
+            raise ValueError("build returns a stopping rule, and stop= gives one too. Keep one.")
     rows = []
     for point in points:
-        policy, env = _build_point(build, point)
+        policy, env, *rule = _build_point(build, point)
         with _name_point_in_errors(point):
-            regret = simulate(key, policy, env, **options).final_regret
-        rows.append(point | dict(zip(_COLUMNS, map(float, mean_and_error(regret)), strict=True)))
+            result = simulate(key, policy, env, **options, **({"stop": rule[0]} if rule else {}))
+        figures = _describe("regret", result.final_regret) | find_operating_characteristics(result)
+        if getattr(result.measures, "ndim", 0) == 2:
+            figures |= _describe("measure", result.measures[:, -1])
+        _require_free_names(point, figures)
+        rows.append(point | figures)
     return pandas.DataFrame(rows)
+
+
+def _describe(name: str, by_run: Any) -> dict[str, float]:
+    mean, error = mean_and_error(by_run)
+    return {name: float(mean), f"{name}_se": float(error)}
+
+
+def _require_free_names(names: Iterable[str], columns: Collection[str]) -> None:
+    for name in names:
+        if name in columns:
+            raise ValueError(f"{name!r} is a column of the result. Give the setting another name.")
 
 
 def _list_points(grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
     """Check the grid, and return each combination of its values."""
     if not (isinstance(grid, Mapping) and grid and all(isinstance(name, str) for name in grid)):
         raise ValueError('grid must be a dict of one or more names, such as {"alpha": [0.5, 2]}.')
+    _require_free_names(grid, _COLUMNS)
     axes = []
     for name, values in grid.items():
-        if name in _COLUMNS:
-            raise ValueError(f"{name!r} is a column of the result. Give the setting another name.")
         is_list = isinstance(values, Iterable) and not isinstance(values, str)
         axes.append(list(itertools.islice(values, MAX_POINTS + 1)) if is_list else [])
         if not axes[-1]:
@@ -89,10 +107,10 @@ def _as_python_number(value: Any) -> Any:
 
 
 def _build_point(build: Callable[..., Any], point: dict[str, Any]) -> Any:
-    """Return the policy and the environment of one point."""
+    """Return the policy, the environment and any stopping rule of one point."""
     with _name_point_in_errors(point):
         built = build(**point)
-        if not (isinstance(built, tuple | list) and len(built) == 2):
+        if not (isinstance(built, tuple | list) and len(built) in (2, 3)):
             raise ValueError(f"build returned {built!r}, but must return (policy, environment).")
     return built
 

@@ -1,19 +1,19 @@
 """Describe a policy's settings as JSON. Only built-in classes are ever made from a file."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
 from bayesband.core import built_ins
+from bayesband.core.utilities import Guardrail, PerCost
 from bayesband.inference.tracing.hyper_parameters import BoundModel
 from bayesband.models.normal_gamma import ReferenceNormalGamma
 
 
 def known_classes() -> dict[str, Any]:
     """Return the classes that a file may name. Their names and settings are part of the format."""
-    unexported = {"ReferenceNormalGamma": ReferenceNormalGamma}
-    return built_ins.policies() | built_ins.inferences() | unexported
+    others = {kind.__name__: kind for kind in (Guardrail, PerCost, ReferenceNormalGamma)}
+    return built_ins.policies() | built_ins.inferences() | others
 
 
 def describe(value: Any) -> Any:
@@ -31,8 +31,7 @@ def describe(value: Any) -> Any:
             if isinstance(value, BoundModel)
             else own
         )
-    fields = [field for field in dataclasses.fields(value) if field.init]
-    return {"class": kind, "settings": {f.name: describe(getattr(value, f.name)) for f in fields}}
+    return {"class": kind, "settings": {n: describe(x) for n, x in value._arguments().items()}}
 
 
 def rebuild(description: Any) -> Any:

@@ -1,6 +1,7 @@
 """Bring an older file up to the present format, one version at a time, as it is read."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,59 @@ def _migrate_to_format_3(header: Header, arrays: Arrays) -> tuple[Header, Arrays
     return header, migrated
 
 
+def _migrate_to_format_4(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """Migrate format 3 to format 4.
+
+    A regression on more than 12 features now holds its fit and a root of its covariance, unless it
+    is a hybrid or belongs to a spike and slab model. All else that is new is optional.
+    """
+    migrated = dict(arrays)
+    for prefix in _find_prefixes(arrays, "/root_penalty", "/own/value", "/shared/value"):
+        names = [f"{prefix}/{x}/{y}" for x in ("own", "shared") for y in ("value", "remainder")]
+        own, shared = (arrays[names[at]].astype(float) + arrays[names[at + 1]] for at in (0, 2))
+        is_sparse = f"{prefix.removesuffix('/ridge')}/model/slab_scale" in arrays
+        factor = own if own.size else shared
+        if factor.shape[-2] <= 12 or (own.size and shared.size) or is_sparse:
+            continue
+        root = np.linalg.inv(factor[..., :-1])
+        parts = {
+            "centre": (root @ factor[..., -1:])[..., 0],
+            "root": root,
+            "log_determinant": 2 * np.log(np.diagonal(factor, 0, -2, -1)).sum(axis=-1),
+        }
+        for name in names:
+            del migrated[name]
+        for name, value in parts.items():
+            migrated[f"{prefix}/{name}/value"] = np.asarray(value)
+            migrated[f"{prefix}/{name}/remainder"] = np.zeros_like(value)
+        for side in ("left", "right") if shared.size else ():
+            migrated[f"{prefix}/pending/{side}"] = np.zeros((16, len(root)))
+        migrated[f"{prefix}/steps"] = np.zeros((), int)
+    return header, migrated
+
+
+def split_gaussians(arrays: Arrays, wanted: Mapping[str, Any]) -> Arrays:
+    """Give a `LogisticLinear` of format 3 or before a Gaussian for each group of coefficients.
+
+    It had `Laplace`'s one Gaussian. Only the shapes of the state that is `wanted` tell the two
+    apart, so this follows the other migrations.
+    """
+    for prefix in _find_prefixes(arrays, "/gaussian/centre", "/gaussian/root"):
+        if (like := wanted.get(f"{prefix}/gaussians/table")) is None:
+            continue
+        centre, root = (arrays[f"{prefix}/gaussian/{x}"] for x in ("centre", "root"))
+        shape, size = like.shape[:2], math.prod(like.shape[:2])
+        if centre.shape != (size,) or root.shape != (size, size):
+            continue
+        rows = root.reshape(*shape, -1).astype(float)
+        roots = np.matrix_transpose(np.linalg.qr(rows.mT, "r"))
+        table = np.concatenate([roots, centre.reshape(*shape, 1)], axis=-1)
+        dropped = f"{prefix}/gaussian/", f"{prefix}/outset/"
+        arrays = {name: x for name, x in arrays.items() if not name.startswith(dropped)}
+        arrays[f"{prefix}/gaussians/table"] = table
+    return arrays
+
+
 def _find_prefixes(arrays: Arrays, *members: str) -> list[str]:
     """Return the paths below which all of `members` are saved."""
     prefixes = [name.removesuffix(members[0]) for name in arrays if name.endswith(members[0])]
@@ -78,6 +132,7 @@ def _find_prefixes(arrays: Arrays, *members: str) -> list[str]:
 MIGRATIONS: list[Callable[[Header, Arrays], tuple[Header, Arrays]]] = [
     _migrate_to_format_2,
     _migrate_to_format_3,
+    _migrate_to_format_4,
 ]
 """The first takes format 1 to format 2, and so on. Adding one raises the version."""
 

@@ -26,12 +26,17 @@ def flatten_state(state: Any) -> Arrays:
     }
 
 
+def name_shapes(shapes: Any) -> dict[str, Any]:
+    """Return the shape of each saved leaf of a state, by name."""
+    return {name: shape for name, shape in _named_leaves(shapes) if name}
+
+
 def find_mismatch(arrays: Arrays, shapes: Any, grows: bool) -> str | None:
     """Return the name of an array that a state of these `shapes` lacks, needs or cannot hold.
 
     With `grows`, first axes may have any length.
     """
-    wanted = {name: shape for name, shape in _named_leaves(shapes) if name}
+    wanted = name_shapes(shapes)
     saved = {name for name in arrays if name.split("/")[0] == _ROOT}
     mismatches = saved ^ set(wanted) or {n for n in saved if not _fits(arrays[n], wanted[n], grows)}
     return min(mismatches, default=None)

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import bayesband as bb
-from bayesband.analysis.best_arm import summarize_arms
+from bayesband.agent.reports import summarize_arms
 from tests.support import slow_unless
 
 ARM = np.arange(36) % 3
@@ -28,7 +28,7 @@ def test_the_figures_are_the_librarys(name):
     ours = bb.advise(pd.DataFrame({"arm": ARM, "reward": reward}), model=name).table
     with jax.enable_x64():
         posterior = bb.fit(0, model, arms.take(ARM), reward)
-        theirs = summarize_arms(0, posterior, arms, ours.arm, [12] * 3)
+        theirs = summarize_arms(posterior, arms, ours.arm, [12] * 3)
     np.testing.assert_allclose(ours.iloc[:, 1:], theirs.iloc[:, 1:], rtol=0.002, atol=5e-4)
 
 

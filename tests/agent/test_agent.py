@@ -114,6 +114,7 @@ def test_forgetting_shrinks_all_evidence_and_never_the_prior():
     np.testing.assert_allclose(list(agent.scores().values()), exact.isf(0.05), atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:The rewards scatter by")
 def test_two_thousand_halvings_leave_nothing_singular():
     policy = bb.BayesUCB(bb.GaussianLinear(per_arm=True), tail=0.05)
     agent = bb.Agent(policy, NAMES, context_size=2, seed=0)

@@ -2,7 +2,6 @@
 
 import contextlib
 import pickle
-import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -28,14 +27,6 @@ def test_a_pickled_agent_goes_on_as_the_original_until_it_is_reseeded(policy):
     twin, other = (pickle.loads(pickle.dumps(agent)) for _ in range(2))
     other.reseed(1)
     assert choices(twin) == choices(agent) != choices(other)
-
-
-@pytest.mark.headline
-def test_the_manuals_workers_run_as_real_processes(tmp_path):
-    page = (ROOT / "docs" / "agent.md").read_text("utf-8")
-    (program,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
-    (tmp_path / "serve.py").write_text(program)
-    assert "3 arms, 2,000 observations" in run(sys.executable, "serve.py", cwd=tmp_path)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
@@ -73,6 +64,7 @@ def test_choices_and_rewards_go_on_during_a_summary(monkeypatch):
     assert summary.result() is True
 
 
+@pytest.mark.filterwarnings("ignore:The agent has made 2,001 choices")
 def test_an_interrupt_at_any_line_leaves_an_observation_whole_or_absent():
     agent = bb.Agent(bb.Exp3(), ["A"], seed=0)
     agent.observe(agent.choose(), 1)

@@ -50,7 +50,7 @@ def test_all_is_each_policy_that_fits():
 
     binary, real = bb.envs.Bernoulli([0.1, 0.2]), bb.envs.Gaussian([0, 1], 3)
     everything = set(fitting(binary, 100))
-    from_python = {"IndexPolicy", "LinUCB", "HybridLinUCB", "GLMUCB", "EllipsoidUCB"}
+    from_python = {"Floored", "IndexPolicy", "LinUCB", "HybridLinUCB", "GLMUCB", "EllipsoidUCB"}
     from_python |= {"Forgetting", "Windowed", "Restarting"}
     assert everything == set(built_ins.policies()) - from_python
     planners = {"FiniteHorizonGittins", "BayesOptimal"}

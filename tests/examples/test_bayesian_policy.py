@@ -1,6 +1,7 @@
 import sys
 
 import numpy as np
+import pytest
 from scipy import stats
 
 import bayesband as bb
@@ -24,5 +25,6 @@ def test_after_forgetting_and_a_new_arm_it_plays_as_its_formula_says():
     assert_shares([agent.names.index(name) for name in agent.choose_many(20_000)], expected)
 
 
+@pytest.mark.headline
 def test_the_file_runs_as_a_program(tmp_path):
     assert "blue" in run(sys.executable, ROOT / "examples" / "bayesian_policy.py", cwd=tmp_path)

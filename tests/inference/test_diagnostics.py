@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 import pytest
 
 import bayesband as bb
+from bayesband.inference.smc import posterior as smc
 from benchmarks import diagnostics
 from tests.calibration import coverage
 
@@ -35,14 +36,23 @@ def test_at_most_one_fit_in_fifty_of_the_gallery_is_flagged():
     assert sum(alarms) <= 0.02 * sum(fits.values())
 
 
-def test_an_eager_fit_whose_groups_disagree_tries_again_with_more_particles():
+@pytest.mark.filterwarnings("ignore:.*SMC's posterior may be wrong")
+def test_an_eager_fit_whose_groups_disagree_tries_again_with_more_particles(monkeypatch):
     problem = diagnostics.make_change_point(np.random.default_rng(0))
     engine = bb.SMC(problem.model).for_arms(problem.played)
-    rows = problem.played, problem.reward
-    assert jax.jit(lambda engine: bb.fit(0, engine, *rows).health.troubled)(engine)
-    posterior = bb.fit(0, engine, *rows)
-    assert (np.abs(posterior.mean(problem.arms) - problem.mean) < 0.5 * problem.deviation).all()
-    assert len(posterior.log_weights) == 512
+
+    def fit(seed):
+        posterior = bb.fit(seed, engine, problem.played, problem.reward)
+        assert len(posterior.log_weights) == 512
+        errors = np.abs(posterior.mean(problem.arms) - problem.mean) / problem.deviation
+        return posterior.health.troubled, not (errors < 0.5).all()
+
+    # Rounding decides which seeds go wrong, so one is sought. About a third do.
+    with monkeypatch.context() as patch:
+        patch.setattr(smc, "_RETRY_BUDGET", 0)
+        seed = next(seed for seed in range(30) if all(fit(seed)))
+    _, is_wrong = fit(seed)
+    assert not is_wrong
 
 
 def test_laplace_finds_one_skewed_arm_among_a_hundred():

@@ -45,7 +45,7 @@ def test_under_nuts_the_model_learns_its_own_truth(name):
     env = bb.envs.FromModel(model, played)
     offer = jax.jit(lambda: env.step(1, env.init(0, 1), 1)[1])()
     nuts = bb.NUTS(model, **OPTIONS.get(name, {}))
-    posterior = bb.fit(0, nuts, played, offer.rewards)
+    posterior = bb.fit(0, nuts, played, offer.rewards, outcomes=offer.outcomes)
 
     # The last row has features that the log never saw.
     rows = bb.Arms([0, 1, 2, 0], 3, [*ARMS.features, [2, -1]])
@@ -65,11 +65,13 @@ def test_under_nuts_the_model_learns_its_own_truth(name):
 
 
 @pytest.mark.optimised
+@pytest.mark.filterwarnings("ignore:SMC's groups of particles")
 @pytest.mark.parametrize("name", slow_unless(BY_SMC, [], CALIBRATED_IN_CI))
 def test_under_smc_the_model_is_calibrated_inside_compiled_games(name):
     model = runpy.run_path(FILES[name])["model"]
     num_arms = SIZES.get(name)
     arms = bb.Arms.independent(num_arms) if num_arms else ARMS
     # A share over 1,000 runs has a standard error of at most 0.0095.
-    held, _ = coverage(bb.SMC(model), model, arms, horizon=100 if num_arms else 20)
+    held, result = coverage(bb.SMC(model), model, arms, horizon=100 if num_arms else 20)
     assert 0.87 < held < 0.93
+    assert result.health.troubled.mean() <= 0.02

@@ -1,3 +1,5 @@
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +22,23 @@ def test_the_peak_along_a_line_is_found_however_far_it_lies(count, spread):
     found = jax.jit(lambda: _find_line_mode(lambda s: count * spread * s - jnp.exp(spread * s)))()
     want = optimize.brentq(lambda s: (count - np.exp(spread * s)) * spread - s, -50, 40 / spread)
     assert found == pytest.approx(want, abs=1e-4)
+
+
+@pytest.mark.optimised
+def test_steps_still_count_after_millions_of_rows_on_one_arm():
+    features = np.array([[1, 0.5, 0], [1, 0, 1], [1, -1, 0.2]])
+    arms, engine = bb.Arms.from_features(features), bb.Laplace(bb.GaussianLinear(), refit=False)
+    count, mean, late = np.array([1e6, 4, 4]), np.array([4.0, 2, 1]), 200_000
+    posterior = bb.fit(0, engine, arms, mean, count=count, variance=1)
+    reward = np.random.default_rng(0).choice([3.75, 6.25], late, p=[0.89, 0.11])
+    posterior = jax.jit(posterior.update)(0, arms.take(np.zeros(late, int)), reward)
+
+    totals, count = count * mean + [reward.sum(), 0, 0], count + np.array([late, 0, 0])
+    covariance = features @ np.linalg.solve(np.eye(3) + features.T * count @ features, features.T)
+    exact = stats.norm(covariance @ totals, np.sqrt(np.diag(covariance)))
+    for tail in 0.5, 0.001:
+        error = posterior.upper_quantile(arms, tail) - exact.isf(tail)
+        assert (abs(error) < 0.05 * exact.std()).all()
 
 
 @pytest.mark.headline
@@ -103,3 +122,22 @@ def test_a_net_plays_shuttle_far_better_than_a_linear_model_can(data_file):
     with pytest.warns(UserWarning, match="far from Laplace's Gaussian"):
         result = bb.simulate(0, bb.Thompson(bb.Laplace(net)), env, horizon=43_500, num_runs=2)
     assert result.final_regret.mean() < 0.015 * 43_500 * 6 / 7
+
+
+@pytest.mark.headline
+@pytest.mark.optimised
+def test_rows_that_are_fitted_exactly_are_doubted_and_do_not_spoil_the_next_fit():
+    def line(arms, reward=None):
+        beta = numpyro.sample("beta", dist.Normal(0, 2e6).expand([2]))
+        sigma = numpyro.sample("sigma", dist.HalfNormal(2e6))
+        numpyro.sample("reward", dist.Normal(arms.features @ beta, sigma), obs=reward)
+
+    features, reward = np.array([[1, 74], [1, 66], [1, 64]]), np.array([5e4, 6e4, 3e4])
+    rows = bb.Arms([0, 0, 0], 1, features)
+    posterior = bb.Laplace(line).prior(0, rows, 0)
+    with warnings.catch_warnings(action="ignore"):
+        for row in range(3):
+            posterior = posterior.update(row, rows.take([row]), reward[[row]])
+            assert row != 1 or posterior.health.is_doubted
+    least_squares = features @ np.linalg.lstsq(features, reward)[0]
+    np.testing.assert_allclose(posterior.mean(rows), least_squares, rtol=0.01)

@@ -56,9 +56,16 @@ def test_equal_arms_all_get_choices_from_bayes_ucb():
 @pytest.mark.parametrize("name", EXACT)
 def test_each_built_in_model_agrees_with_its_exact_posterior(name):
     case = CASES[name]
-    posterior = bb.fit(0, bb.NUTS(case.model, num_draws=1000), PLAYED, case.reward)
+    if isinstance(case.model, bb.GaussianProcess):
+        with pytest.raises(ValueError, match='prior of "mu" depends on the rows'):
+            bb.fit(0, bb.NUTS(case.model), PLAYED, case.reward)
+        return
+    # A chain may linger in a tail, which the standard error of independent draws leaves out.
+    engine = bb.NUTS(case.model, num_draws=1000, target_accept_prob=0.95)
+    fits = [bb.fit(seed, engine, PLAYED, case.reward) for seed in range(3)]
     for tail, slack in (0.1, 0.2), (1e-3, 0.8):
-        error = posterior.upper_quantile(ARMS, tail) - case.marginal.isf(tail)
+        found = np.median([each.upper_quantile(ARMS, tail) for each in fits], axis=0)
+        error = found - case.marginal.isf(tail)
         # Far in a Student t's tail, the sampling error of 4,000 draws is itself near the slack.
         share_error = np.sqrt(tail / 4000)
         standard_error = (

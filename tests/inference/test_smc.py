@@ -99,6 +99,7 @@ def test_on_a_conjugate_model_its_regret_is_the_exact_posteriors(kind):
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.filterwarnings("ignore:SMC's groups of particles")
 def test_it_is_calibrated_with_a_log_normal_spread_over_a_long_game():
     def clicks(arms, reward=None):
         centre = numpyro.sample("centre", dist.Normal(-2, 1))
@@ -106,4 +107,6 @@ def test_it_is_calibrated_with_a_log_normal_spread_over_a_long_game():
         logit = centre + spread * numpyro.sample("offset", dist.Normal().expand([10]))
         numpyro.sample("reward", dist.Bernoulli(logits=logit[arms.index]), obs=reward)
 
-    assert 0.87 < coverage(bb.SMC(clicks), clicks, TEN, horizon=1000)[0] < 0.93
+    held, result = coverage(bb.SMC(clicks), clicks, TEN, horizon=1000)
+    assert 0.87 < held < 0.93
+    assert result.health.troubled.mean() <= 0.02

@@ -163,7 +163,7 @@ def check_against_numpyro(model, log):
     assert np.ptp(found[1]) > 0.1
     for ours, theirs in found[:2], found[2:]:
         # Pooling counts drops a term that no parameter enters.
-        gap = ours - theirs - ((ours - theirs)[0] if structure.family is dist.Poisson else 0)
+        gap = ours - theirs - ((ours - theirs)[0] if structure.reward.family is dist.Poisson else 0)
         np.testing.assert_allclose(gap, 0, atol=1e-4 * (1 + np.abs(theirs).max()))
 
 

@@ -85,6 +85,34 @@ def linear_case(per_arm):
     return Case(model, AMOUNTS, marginal, lambda draw: theta.logpdf(draw["theta"].ravel()))
 
 
+def learnt_noise_case():
+    rows = np.c_[U, np.ones(3)]
+    precision = rows[LOG].T @ rows[LOG] + np.diag(np.array([2.0, 0.5, 100]) ** -2)
+    covariance = np.linalg.inv(precision)
+    mean = covariance @ rows[LOG].T @ AMOUNTS
+    shape, rate = 1 + len(LOG) / 2, 1e-6 + (AMOUNTS @ AMOUNTS - mean @ precision @ mean) / 2
+
+    def joint(draw):
+        theta = stats.multivariate_normal(mean, covariance / draw["tau"])
+        given_tau = theta.logpdf([*draw["theta"], draw["intercept"]])
+        return stats.gamma.logpdf(draw["tau"], shape, scale=1 / rate) + given_tau
+
+    scale = np.sqrt(rate / shape * np.diag(rows @ covariance @ rows.T))
+    model = bb.GaussianLinear(None, [2, 0.5], intercept=True)
+    return Case(model, AMOUNTS, stats.t(2 * shape, rows @ mean, scale), joint)
+
+
+def process_case():
+    kernel = 4 * np.exp(-((U[:, None] - U) ** 2).sum(axis=2) / 2 / 1.3**2)
+    gain = kernel[:, LOG] @ np.linalg.inv(kernel[LOG][:, LOG] + 1.5**2 * np.eye(len(LOG)))
+    mu = stats.multivariate_normal(1 + gain @ (AMOUNTS - 1), kernel - gain @ kernel[LOG])
+    marginal, model = (
+        stats.norm(mu.mean, np.diag(mu.cov) ** 0.5),
+        bb.GaussianProcess("rbf", 1.3, 2, 1.5, 1),
+    )
+    return Case(model, AMOUNTS, marginal, lambda draw: mu.logpdf(draw["mu"]))
+
+
 class Squashed:
     """The sigmoid of a normal, with the methods of a SciPy distribution."""
 
@@ -148,8 +176,12 @@ TEXTBOOK = {
     ),
     "GaussianLinear": linear_case(per_arm=False),
     "GaussianLinear-per-arm": linear_case(per_arm=True),
+    "GaussianLinear-learnt-noise": learnt_noise_case(),
+    "GaussianProcess": process_case(),
     "SpikeSlabLinear": spike_slab_case(),
     "Discounted": normal_case()._replace(model=bb.Discounted(normal_case().model, 1)),
+    "Outcomes": normal_case()._replace(model=bb.Outcomes(reward=normal_case().model)),
+    "Utility": sampled(normal_case(), bb.Utility, utility=lambda reward: reward),
     "Gibbs": sampled(spike_slab_case(), bb.Gibbs, num_draws=250),
     "NUTS": sampled(normal_case(), bb.NUTS),
     "SMC": sampled(normal_case(), bb.SMC),
@@ -172,12 +204,12 @@ CASES = every_case()
 EXACT = [
     name
     for name, case in TEXTBOOK.items()
-    if not (case.sampled or case.path_error) and callable(case.model)
+    if not (case.sampled or case.path_error) and callable(case.model) and name != "Outcomes"
 ]
 exact_only = pytest.mark.parametrize("case", EXACT, indirect=True)
 
 
-DEAR = ["Laplace", "LogisticLinear", "NUTS"]
+DEAR = ["Laplace", "LogisticLinear", "NUTS", "Outcomes", "Utility"]
 
 
 @pytest.fixture(params=slow_unless(CASES, set(CASES) - set(DEAR), headline=DEAR))
@@ -206,6 +238,9 @@ def assert_same(case, first, second):
         slack = np.concatenate([1.5 * each, each, [np.inf] * 3, [0.5]])
         assert (np.abs(np.asarray(first) - np.asarray(second)) < slack).all()
     else:
+        # A process's root depends on the path to it, and so does the draw that one key gives.
+        kept = [*range(6), 9] if isinstance(case.model, bb.GaussianProcess) else slice(None)
+        first, second = (np.asarray(x)[..., kept] for x in (first, second))
         np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-5)
 
 
@@ -273,7 +308,7 @@ def test_samples_follow_the_posterior_and_are_joint(case, posterior):
             "GaussianLinear",
             "SpikeSlabLinear",
         ],
-        headline=["SMC", "Laplace", "Gibbs", "Discounted"],
+        headline=["SMC", "Laplace", "Gibbs", "Discounted", "GaussianProcess"],
     ),
     indirect=True,
 )
@@ -320,9 +355,9 @@ def test_half_of_twice_the_evidence_is_the_evidence(case, posterior):
 @pytest.mark.parametrize(
     "case",
     slow_unless(
-        ["NormalGamma", "GaussianLinear-per-arm", "SpikeSlabLinear"],
+        ["NormalGamma", "GaussianLinear-per-arm", "SpikeSlabLinear", "GaussianProcess"],
         quick=["NormalGamma"],
-        headline=["GaussianLinear-per-arm"],
+        headline=["GaussianLinear-per-arm", "GaussianProcess"],
     ),
     indirect=True,
 )

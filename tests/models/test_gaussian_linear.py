@@ -79,3 +79,18 @@ def test_rows_must_keep_their_number_of_features():
     prior = bb.GaussianLinear().prior(0, bb.Arms.from_features([[1, 2]]), 0)
     with pytest.raises(ValueError, match="3 features, but GaussianLinear began with 2"):
         prior.mean(bb.Arms.from_features([[1, 2, 3]]))
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e-2, 0), (1e3, 1e4)])
+def test_with_a_learnt_noise_the_intervals_are_those_of_least_squares(unit, offset):
+    rng = np.random.default_rng(0)
+    features, rows = rng.normal(size=(2000, 3)), rng.normal(size=(5, 3))
+    reward = offset + unit * (5 + features @ [3, -2, 0] + 4 * rng.normal(size=2000))
+    design, new = (np.c_[x, np.ones(len(x))] for x in (features, rows))
+    theta, (squares,), *_ = np.linalg.lstsq(design, reward)
+    error = np.sqrt(squares / 1996 * np.diag(new @ np.linalg.inv(design.T @ design) @ new.T))
+    model = bb.GaussianLinear(noise_scale=None, intercept=True)
+    posterior = bb.fit(0, model, bb.Arms.from_features(features), reward)
+    for tail in 0.025, 0.975:
+        ours = posterior.upper_quantile(bb.Arms.from_features(rows), tail)
+        assert (abs(ours - stats.t(1996, new @ theta, error).isf(tail)) < 0.05 * error).all()

@@ -24,6 +24,8 @@ SET_UP = {
     "Exp3": bb.Exp3(0.05, 0.1, "gain"),
     "HybridLinUCB": bb.HybridLinUCB(1),
     "GLMUCB": bb.GLMUCB(per_arm=True),
+    "Floored": bb.Floored(bb.Thompson(bb.BetaBernoulli()), 0.05),
+    "Greedy": bb.Greedy(bb.BetaBernoulli(), 0.3),
     # A factor below 1, or a shorter window, would tell apart arms that differ only in their order.
     "Forgetting": bb.Forgetting(bb.UCB1(), 1),
     "Windowed": bb.Windowed(bb.KLUCB(), 120),
@@ -37,7 +39,11 @@ def every_policy():
 
     # BayesOptimal refuses three arms, and meets the same demands in its own tests.
     kinds = {name: kind for name, kind in built_ins.policies().items() if name != "BayesOptimal"}
-    return {name: SET_UP.get(name) or usual(kind) for name, kind in kinds.items()}
+    found = {name: SET_UP.get(name) or usual(kind) for name, kind in kinds.items()}
+    return found | {
+        "T3C": bb.TopTwoThompson(bb.BetaBernoulli(), challenger="transport"),
+        "quadrature": bb.InformationDirected(bb.BetaBernoulli(), quadrature=True),
+    }
 
 
 POLICIES = every_policy()
@@ -131,6 +137,7 @@ def test_a_nan_in_a_batch_is_refused_by_row(policy):
     slow_unless(POLICIES, quick=["FiniteHorizonGittins", "Exp3", "HybridLinUCB", "EpsilonGreedy"]),
     indirect=True,
 )
+@pytest.mark.filterwarnings("ignore:.* ignores the context")
 def test_a_simulation_equals_its_eager_replay(policy):
     env = bb.envs.Contextual(np.array([[1, -1], [0, 1], [-1, 0]]), family="bernoulli")
     env = dataclasses.replace(env, contexts=[[1, 0.5]])

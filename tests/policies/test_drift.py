@@ -123,3 +123,13 @@ def test_ts_ucb_scores_by_the_gap_to_the_best_draw_in_deviations():
     scores = jax.vmap(lambda key: policy.scores(key, state, ARMS))(np.arange(500))
     best = law.rvs((10**6, 3), random_state=0).max(axis=1).mean()
     assert_mean(scores, (law.mean() - best) / law.std())
+
+
+@pytest.mark.parametrize("huge", [1e18, -3e9, 1e7])
+def test_a_huge_reward_leaves_no_trace_once_it_has_left_the_window(huge):
+    policy, arm = bb.Windowed(bb.UCB1(), 3), bb.Arms.independent(1)
+    states = [
+        policy.update(0, policy.init(0, arm, None), arm.take([0] * 5), [0.3, x, 2.7, 0.001, 5.1])
+        for x in (huge, 0)
+    ]
+    np.testing.assert_allclose(*(policy.scores(0, state, arm) for state in states), rtol=1e-6)

@@ -10,6 +10,7 @@ from scipy import integrate, stats
 
 import bayesband as bb
 from bayesband.core.pytrees import Frozen
+from bayesband.numerics.maximum import FEW_TAILS, explain_by_largest
 from bayesband.policies.information_directed import estimate_regret_and_information, find_best_mix
 from tests.support import KEY, assert_shares, choices
 
@@ -61,6 +62,47 @@ def test_the_mix_is_as_good_as_any_on_a_grid_over_all_pairs(power):
 
 
 @pytest.mark.headline
+@pytest.mark.parametrize(
+    "arms",
+    [
+        [stats.beta(1, 1), stats.beta(2, 1), stats.beta(1, 3)],
+        [stats.beta(40, 360), stats.beta(2, 40), stats.beta(1, 30)],
+        [stats.norm(1e3, 1), stats.norm(1e3 + 0.5, 0.1), stats.norm(1e3 - 3, 2)],
+    ],
+)
+def test_quadrature_gives_the_regret_and_information_of_very_many_draws(arms):
+    draws = np.array([arm.rvs(10**6, random_state=seed) for seed, arm in enumerate(arms)])
+    best, means = draws.argmax(axis=0), draws.mean(axis=1)
+    regret = draws.max(axis=0).mean() - means
+    information = sum(
+        (best == arm).mean() * (draws[:, best == arm].mean(axis=1) - means) ** 2 for arm in range(3)
+    )
+    quantiles = jnp.array([arm.isf(FEW_TAILS) for arm in arms])
+    found = jax.jit(explain_by_largest)(quantiles, jnp.ones(3, bool))
+    unit = regret.max() / found[0].max()
+    np.testing.assert_allclose(found[0] * unit, regret, rtol=0.1)
+    np.testing.assert_allclose(found[1] * unit**2, information, rtol=1 / 3)
+
+
+def test_quadrature_mixes_as_many_draws_do_and_counts_an_arm_once():
+    def share(arms, **options):
+        policy, both = bb.InformationDirected(bb.NormalNormal(), **options), bb.Arms.independent(2)
+        state = policy.update(0, policy.init(0, both, None), both, [1, 0], count=[10**6, 0])
+        return np.mean(arms.index[np.asarray(choices(policy, state, arms))])
+
+    # With a known arm at 1 and the other N(0, 1), the best mix gives that one Δ(0) / (Δ(1) − Δ(0)).
+    expected = stats.norm.pdf(1) - stats.norm.sf(1)
+    for arms in bb.Arms.independent(2), bb.Arms([1, 0, 1, 1], 2):
+        assert share(arms, quadrature=True) == pytest.approx(expected, abs=0.02)
+
+
+def test_quadrature_refuses_arms_that_are_not_independent():
+    policy = bb.InformationDirected(bb.GaussianLinear(), quadrature=True)
+    arms = bb.Arms.from_features([[1.0], [2.0]])
+    with pytest.raises(ValueError, match="quadrature needs a model whose arms are independent"):
+        policy.scores(0, policy.init(0, arms, None), arms)
+
+
 def test_information_directed_plays_a_revealing_arm_that_is_never_best():
     # Regret is 0.5, 0.5 and 2, and information 0.25, 0.25 and 1: the ratios are 1, 1 and 4.
     dear = worlds([1, 0, 0], [0, 1, -2])
@@ -149,9 +191,14 @@ def test_a_bad_number_of_draws_is_refused(kind, num_draws):
 
 
 @both
-@pytest.mark.headline
 @pytest.mark.optimised
-@pytest.mark.parametrize("inference", [bb.NUTS(bb.NormalNormal()), bb.NormalGamma.reference()])
+@pytest.mark.parametrize(
+    "inference",
+    [
+        pytest.param(bb.NUTS(bb.NormalNormal()), marks=pytest.mark.slow),
+        pytest.param(bb.NormalGamma.reference(), marks=pytest.mark.headline),
+    ],
+)
 def test_a_sampled_or_improper_posterior_finds_the_best_arm(kind, inference):
     env = bb.envs.Gaussian([0, 1.5, 0])
     found = bb.identify_best(0, kind(inference), env, horizon=100, num_runs=8)

@@ -102,6 +102,7 @@ def test_bad_schedules_are_refused(name, value):
         (bb.UCB1(), {"feedback_every": 20, "delay": 3, "select": bb.TopK(2)}),
     ],
 )
+@pytest.mark.headline
 def test_rounds_played_side_by_side_are_those_played_in_turn(policy, options, monkeypatch):
     def play():
         jax.clear_caches()

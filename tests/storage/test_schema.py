@@ -10,6 +10,7 @@ import bayesband as bb
 from bayesband.core.jit_arguments import children, nodes
 from bayesband.inference.engine import Engine
 from bayesband.numerics.saved_names import SAVED_NAMES, saved_as
+from bayesband.numerics.tracking import Tracked
 from bayesband.storage import migrations, schema
 from bayesband.storage.description import known_classes
 from tests.lives import HORIZON, KINDS
@@ -19,7 +20,8 @@ from tests.lives import HORIZON, KINDS
 def test_every_built_in_state_declares_what_it_saves(kind):
     arms = bb.Arms.from_features([[1, 0], [0, 1]])
     state = jax.eval_shape(lambda: KINDS[kind].init(0, arms, HORIZON))
-    unsaved = [x for node in nodes(state) if isinstance(node, Engine) for x in nodes(node)]
+    caches = [node for node in nodes(state) if isinstance(node, Engine | Tracked)]
+    unsaved = [x for cache in caches for x in nodes(cache)]
     saved = [node for node in nodes(state) if not any(node is x for x in unsaved)]
     ours = [node for node in saved if type(node).__module__.startswith("bayesband.")]
     for node in ours:

@@ -32,7 +32,8 @@ def take_increments(log: Log, columns: list[int]) -> Log:
                 (counts < 0) | (rewards < 0) | ((counts == 0) & (rewards > 0) & (log.counts == 0))
             )
             if log.times is not None:
-                is_repeat = (np.diff(log.times[order]) == 0) & (np.diff(series[order]) == 0)
+                times = log.times[order]
+                is_repeat = (times[1:] == times[:-1]) & (np.diff(series[order]) == 0)
                 falls[order[1:][is_repeat]] = True
             if not falls.any():
                 return log._replace(counts=counts, reward=rewards)

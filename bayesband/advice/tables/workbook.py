@@ -54,7 +54,8 @@ def _choose_sheets(book: Any, request: Request) -> list[Any]:
     """Return the sheets with cells that are asked for. Hidden ones must be asked for by name."""
     shown = [x.name for x in book.sheets_metadata if x.visible == type(x.visible).Visible]
     named = [name for name in book.sheet_names if plain(name) == plain(request.sheet or "")]
-    sheets = map(book.get_sheet_by_name, named if request.sheet else shown)
+    chosen = named if request.sheet else shown
+    sheets = [book.get_sheet_by_name(name, load_merged_cells=True) for name in chosen]
     filled = [sheet for sheet in sheets if sheet.height]
     if len(filled) == 1 or (filled and request.arm_per_sheet):
         return filled

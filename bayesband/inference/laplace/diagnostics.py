@@ -16,13 +16,13 @@ from bayesband.inference.laplace.mode import Target
 from bayesband.inference.laplace.predictive import Predictive, paired_means
 from bayesband.inference.moves import Tuning, move
 from bayesband.inference.tracing.latents import Position
-from bayesband.numerics.backend import cond, fori_loop, is_tracing, matmul, softmax, xp
+from bayesband.numerics.backend import cond, epsilon, fori_loop, is_tracing, matmul, softmax, xp
 from bayesband.numerics.noise import fold_in, noise_for
 from bayesband.numerics.saved_names import saved_as
 from bayesband.numerics.weighted import finite_or_neg_inf
 
 NUM_POINTS = 64
-_LINE_SCORES = np.linspace(-4, 4, 11)
+LINE_SCORES = np.linspace(-4, 4, 11)
 _NUM_ROUNDS, _NUM_WARMUP_ROUNDS, _MOVES_PER_ROUND = 6, 2, 3
 # Chains run while (distinct rows + coordinates) × coordinates is below these, eagerly and in a
 # game.
@@ -101,25 +101,26 @@ def is_close(divergence: Array, size: int) -> Array:
 
 
 def check_gaussian(
-    key: Array, target: Target, predictive: Predictive, is_net: Array, is_glm: Array
+    key: Array, target: Target, predictives: list[Predictive], is_net: Array, is_glm: Array
 ) -> tuple[Array, Array]:
-    """Return the `divergence` and the `error` of `GaussianHealth`."""
-    (centre, root), blocks = predictive.gaussian, target.blocks
+    """Return the `divergence` and the `error` of `GaussianHealth`, from each outcome's means."""
+    (centre, root), blocks = predictives[0].gaussian, target.blocks
     half = noise_for(key, (len(centre), NUM_POINTS // 2)).normal()
     whitened = xp.hstack([half, -half])
-    on_lines = xp.concatenate([predictive.along_lines(score) for score in _LINE_SCORES])
-    points = xp.hstack([centre[:, None] + matmul(root, whitened), on_lines.T])
+    lines = [xp.concatenate([x.along_lines(score) for score in LINE_SCORES]) for x in predictives]
+    points = xp.hstack([centre[:, None] + matmul(root, whitened), *(x.T for x in lines)])
     density = target.density.batched(NUM_POINTS)
     log_density, gradient = density.value_and_grad(Position(points, {}), blocks)
     log_density = finite_or_neg_inf(log_density + matmul(target.tilt, points))[:NUM_POINTS]
 
     divergence = _estimate_divergence(log_density + (whitened**2).sum(axis=0) / 2)
-    error = _compare_along_lines(predictive, on_lines, gradient.T[NUM_POINTS:] + target.tilt)
+    gradients = xp.split(gradient.T[NUM_POINTS:] + target.tilt, len(lines))
+    error = xp.stack(list(map(_compare_along_lines, predictives, lines, gradients))).max()
     cost = (xp.count_nonzero(blocks.rows.count) + float(len(centre))) * len(centre)
     runs_chains = ~is_glm & (cost <= (_MAX_COMPILED_COST if is_tracing() else _MAX_EAGER_COST))
     by_chains = cond(
         runs_chains & xp.isfinite(centre).all(),
-        lambda: _compare_with_chains(fold_in(key, 1), target, predictive, is_net),
+        lambda: _compare_with_chains(fold_in(key, 1), target, predictives, is_net),
         lambda: xp.zeros(()),
     )
     return xp.where(is_net, 0, divergence), xp.maximum(error, by_chains)
@@ -129,23 +130,29 @@ def _estimate_divergence(log_weights: Array) -> Array:
     """Return the Kullback-Leibler divergence that importance weights show."""
     shifted = log_weights - log_weights.max()
     # Rounding alone makes the weights of very many rows uneven.
-    rounding = xp.square(4 * _epsilon() * log_weights.max())
+    rounding = xp.square(4 * epsilon() * log_weights.max())
     return xp.log(xp.exp(shifted).mean()) - shifted.mean() - rounding
 
 
 def _compare_along_lines(predictive: Predictive, points: Array, gradient: Array) -> Array:
     """Return the worst row's error, where the posterior is confined to that row's steepest line."""
-    shape = len(_LINE_SCORES), len(predictive.deviation)
+    shape = len(LINE_SCORES), len(predictive.deviation)
     repeated = jax.tree.map(lambda x: xp.concatenate([x] * shape[0]), predictive.arms)
     real = paired_means(predictive.density, None, (points, repeated)).reshape(shape)
-    approximate, gaussian = predictive.at_scores(_LINE_SCORES), -(_LINE_SCORES[:, None] ** 2) / 2
     # With large counts the log density is too coarse in float32, but its gradient is not.
     lines = matmul(predictive.direction, predictive.gaussian.root.T)
     slopes = (gradient.reshape(*shape, -1) * lines).sum(axis=-1)
-    rises = (slopes[1:] + slopes[:-1]) / 2 * (_LINE_SCORES[1] - _LINE_SCORES[0])
+    rises = (slopes[1:] + slopes[:-1]) / 2 * (LINE_SCORES[1] - LINE_SCORES[0])
     middle = shape[0] // 2
     below, above = -xp.cumsum(rises[:middle][::-1], axis=0)[::-1], xp.cumsum(rises[middle:], axis=0)
-    log_density = finite_or_neg_inf(xp.vstack([below, xp.zeros((1, shape[1])), above]))
+    log_density = xp.vstack([below, xp.zeros((1, shape[1])), above])
+    errors = measure_line_error(real, predictive.at_scores(LINE_SCORES), log_density)
+    return xp.where(predictive.deviation > 0, errors, 0).max()
+
+
+def measure_line_error(real: Array, approximate: Array, log_density: Array) -> Array:
+    """Return each line's error, given `float[scores, lines]` of the means and the real density."""
+    middle, gaussian = len(LINE_SCORES) // 2, -(LINE_SCORES[:, None] ** 2) / 2
 
     def find_moments(values: Array, log_weights: Any) -> tuple[Array, Array]:
         weights = softmax(xp.asarray(log_weights, float).T).T
@@ -153,23 +160,23 @@ def _compare_along_lines(predictive: Predictive, points: Array, gradient: Array)
         mean = (weights * values).sum(axis=0)
         return mean, xp.sqrt((weights * xp.square(values - mean)).sum(axis=0))
 
-    mean, deviation = find_moments(real, log_density)
+    mean, deviation = find_moments(real, finite_or_neg_inf(log_density))
     claimed_mean, claimed_deviation = find_moments(approximate, gaussian)
-    resolution = 100 * _epsilon() * xp.abs(approximate).max(axis=0)
+    resolution = 100 * epsilon() * xp.abs(approximate).max(axis=0)
     errors = _measure_errors(mean - claimed_mean, deviation, claimed_deviation, resolution)
-    return xp.where(predictive.deviation > 0, xp.maximum(*errors), 0).max()
+    return xp.maximum(*errors)
 
 
 def _compare_with_chains(
-    key: Array, target: Target, predictive: Predictive, is_net: Array
+    key: Array, target: Target, predictives: list[Predictive], is_net: Array
 ) -> Array:
     """Return the worst error that Hamiltonian chains on the real model show.
 
     A net's chains mix slowly and its weights mean nothing, so only their mean rewards' shift
     counts.
     """
-    (centre, root), density = predictive.gaussian, target.density.batched(NUM_POINTS)
-    mean, deviation = predictive.mean_and_deviation()
+    (centre, root), density = predictives[0].gaussian, target.density.batched(NUM_POINTS)
+    mean, deviation = xp.hstack([xp.stack(each.mean_and_deviation()) for each in predictives])
     claimed_mean = xp.concatenate([mean, centre])
     claimed_deviation = xp.concatenate([deviation, xp.linalg.norm(root, axis=1)])
 
@@ -178,7 +185,7 @@ def _compare_with_chains(
         position, tuning, _ = move(
             fold_in(key, number), density, target.blocks, 1.0, start, tuning, _MOVES_PER_ROUND
         )
-        means = density.means(density.constrain(position), predictive.arms)
+        means = density.all_means(density.constrain(position), predictives[0].arms)
         gaps = xp.vstack([means, position.continuous]) - claimed_mean[:, None]
         moments = xp.stack([gaps.mean(axis=1), xp.square(gaps).mean(axis=1)])
         tuning = tuning.adapt(position, xp.full(NUM_POINTS, 1 / NUM_POINTS))
@@ -189,7 +196,7 @@ def _compare_with_chains(
     *_, sums = fori_loop(0, _NUM_ROUNDS, run_round, state)
     shift, square = sums / (_NUM_ROUNDS - _NUM_WARMUP_ROUNDS)
     spread = xp.sqrt(xp.maximum(square - shift**2, 0))
-    resolution = 100 * _epsilon() * xp.abs(claimed_mean)
+    resolution = 100 * epsilon() * xp.abs(claimed_mean)
     by_shift, by_width = _measure_errors(shift, spread, claimed_deviation, resolution)
     of_net = xp.where(xp.arange(len(shift)) < len(mean), by_shift, 0) / 2
     return xp.where(is_net, of_net, xp.maximum(by_shift, by_width)).max()
@@ -202,7 +209,3 @@ def _measure_errors(
     deviation, claimed_deviation = (x + resolution + 1e-30 for x in (deviation, claimed_deviation))
     by_width = _MAX_ERROR * xp.abs(xp.log(claimed_deviation / deviation)) / math.log(2)
     return xp.abs(shift) / deviation, by_width
-
-
-def _epsilon() -> float:
-    return float(np.finfo(jax.dtypes.canonicalize_dtype(float)).eps)

@@ -62,7 +62,8 @@ class Laplace(Engine):
         if not (self.refit or structure.link):
             raise ValueError(
                 "Without refits, Laplace needs a reward that is Bernoulli, binomial, Poisson, "
-                "exponential or normal, with no mask or factor. Use refit=True, or SMC."
+                "exponential or normal, with no mask, factor or further outcome. "
+                "Use refit=True, or SMC."
             )
 
     def first_posterior(self, key: Array) -> Any:

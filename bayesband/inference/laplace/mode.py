@@ -16,7 +16,7 @@ from bayesband.inference.laplace.gaussian import Gaussian
 from bayesband.inference.pooling import Blocks
 from bayesband.inference.tracing.families import fisher_information
 from bayesband.inference.tracing.latents import Position
-from bayesband.numerics.backend import matmul, select, while_loop, xp
+from bayesband.numerics.backend import epsilon, matmul, select, while_loop, xp
 
 # The search ends with a step of under 0.03 standard deviations, from a well-scaled Hessian.
 _LAST_DECREMENT, _WELL_SCALED = 1e-3, 30.0
@@ -85,7 +85,7 @@ def find_mode(target: Target, start: Gaussian, max_hessians: Array) -> Mode:
 
 def _run_bfgs(target: Target, gaussian: Gaussian) -> _BFGSState:
     """Run BFGS. JAX's own cannot begin from a known shape, nor allow for float32's rounding."""
-    root, eps = gaussian.root, jnp.finfo(jnp.result_type(float)).eps
+    root, eps = gaussian.root, epsilon()
 
     def try_step(state: _BFGSState) -> _BFGSState:
         whitened, inverse = matmul(state.gradient, root), state.inverse_hessian

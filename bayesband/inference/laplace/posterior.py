@@ -9,10 +9,10 @@ from jax import Array
 from bayesband.core.arms import Arms
 from bayesband.core.observations import Observations
 from bayesband.inference.laplace.diagnostics import NUM_POINTS, GaussianHealth
-from bayesband.inference.laplace.gaussian import Gaussian
-from bayesband.inference.laplace.predictive import SCORES, Predictive
+from bayesband.inference.laplace.gaussian import Gaussian, SteppedGaussian
+from bayesband.inference.laplace.predictive import SCORES, Predictive, make_score_sampler
 from bayesband.inference.laplace.refit import InitialState, fit_prior, refit
-from bayesband.inference.laplace.steps import step_through
+from bayesband.inference.laplace.steps import step_by_density, step_through
 from bayesband.inference.pooling import ArmTotals
 from bayesband.inference.posterior import EnginePosterior
 from bayesband.numerics.backend import host_or_jit, is_tracing, matmul, select, special, xp
@@ -23,35 +23,53 @@ from bayesband.numerics.saved_names import saved_as
 _GROWTH, _GROWTH_IF_LARGE, _LARGE_SIZE = 1.5, 2.0, 64
 
 
-@saved_as(None, "rows", "health", "", "gaussian", "outset")
-class GaussianPosterior(EnginePosterior):
-    """What `Laplace` returns."""
-
-    gaussian: Gaussian
-    initial: InitialState
-
-    @classmethod
-    def placeholder(cls, engine: Any) -> "GaussianPosterior":
-        """Return a standard normal, which `_start` replaces with the prior."""
-        initial = InitialState.placeholder(engine.num_coordinates)
-        return cls(engine, initial.prior, initial, health=GaussianHealth.unused())
+class SteppedPosterior(EnginePosterior):
+    """A Gaussian that follows each row by a step, between its refits."""
 
     def assimilate(self, key: Array, new: Observations) -> Self:
-        growth = _GROWTH_IF_LARGE if len(self.gaussian.centre) > _LARGE_SIZE else _GROWTH
+        growth = _GROWTH_IF_LARGE if self.engine.num_coordinates > _LARGE_SIZE else _GROWTH
         is_due = self.schedule.has_grown(growth) & (new.count.sum() > 0) & self.stores_rows
-        gaussian = step_through(self._density(), self.gaussian, new, is_due)
-        stepped, has_failed = self._replace(gaussian=gaussian), ~xp.isfinite(gaussian.centre).all()
+        stepped = self._step_through(new, is_due)
+        has_failed = stepped._is_lost
         if self.rows is None:
             return stepped._replace(schedule=self.schedule.invalidate_if(has_failed))
         # A row that is impossible at this centre may be possible elsewhere.
         return stepped._refit_if(is_due | has_failed, key)
 
-    def discount(self, factor: Array) -> Self:
-        return self._replace(gaussian=self.gaussian.discount(factor, self.initial.prior))
-
     def refit_if_due(self, key: Array) -> Self:
         is_due = self.schedule.is_stale & (self.schedule.evidence.value > 0)
         return self if self.rows is None else self._refit_if(is_due, key)
+
+    def _step_through(self, new: Observations, skips: Array) -> Self:
+        raise NotImplementedError
+
+    @property
+    def _is_lost(self) -> Array:
+        """Whether a step has failed."""
+        raise NotImplementedError
+
+
+@saved_as(None, "rows", "health", "", "gaussian", "outset")
+class GaussianPosterior(SteppedPosterior):
+    """What `Laplace` returns."""
+
+    stepped: SteppedGaussian
+    initial: InitialState
+
+    @property
+    def gaussian(self) -> Gaussian:
+        return self.stepped.value
+
+    @classmethod
+    def placeholder(cls, engine: Any) -> "GaussianPosterior":
+        """Return a standard normal, which `_start` replaces with the prior."""
+        initial = InitialState.placeholder(engine.num_coordinates)
+        return cls(
+            engine, SteppedGaussian.of(initial.prior), initial, health=GaussianHealth.unused()
+        )
+
+    def discount(self, factor: Array) -> Self:
+        return self._with_gaussian(self.gaussian.discount(factor, self.initial.prior))
 
     def refit(self, key: Array) -> Self:
         return self._fit_rows(key, self.rows.rows)
@@ -75,22 +93,33 @@ class GaussianPosterior(EnginePosterior):
         padding = ArmTotals.empty(self.structure).rows
         initial = fit_prior(key, self._density(), padding)
         schedule = self.schedule.after_fit().invalidate_if(xp.isnan(initial.prior.centre).any())
-        prior = self._replace(gaussian=initial.prior, initial=initial, schedule=schedule)
+        prior = self._with_gaussian(initial.prior)._replace(initial=initial, schedule=schedule)
         if self.rows is not None:
             # Rows may well mend a prior that is no Gaussian, and a refit will tell.
             return prior
         health = prior._fit_rows(fold_in(key, 1), padding).health
         return prior._replace(health=select(initial.is_net, self.health, health))
 
+    def _step_through(self, new: Observations, skips: Array) -> Self:
+        stepped = step_through(step_by_density, (self._density(),), self.stepped, new, skips)
+        return self._replace(stepped=stepped)
+
+    def _with_gaussian(self, gaussian: Gaussian) -> Self:
+        return self._replace(stepped=SteppedGaussian.of(gaussian))
+
+    @property
+    def _is_lost(self) -> Array:
+        return ~xp.isfinite(self.gaussian.centre).all()
+
     def _fit_rows(self, key: Array, rows: Observations) -> Self:
-        is_lost, schedule = ~xp.isfinite(self.gaussian.centre).all(), self.schedule
+        is_lost, schedule = self._is_lost | self.gaussian.is_collapsed, self.schedule
         start = select(is_lost, self.initial.prior, self.gaussian)
         is_cold = is_lost | schedule.has_grown(2 * _GROWTH_IF_LARGE)
         gaussian, health = refit(
             key, self._density(), self.initial, rows, start, self.health, is_cold
         )
         schedule = schedule.invalidate_if(~xp.isfinite(gaussian.centre).all())
-        return self._replace(gaussian=gaussian, health=health, schedule=schedule)
+        return self._with_gaussian(gaussian)._replace(health=health, schedule=schedule)
 
     def _transfer(self, key: Array, fresh: Self) -> Self:
         if self.rows is not None and (is_tracing() or np.any(self.rows.rows.count)):
@@ -120,12 +149,10 @@ class GaussianPosterior(EnginePosterior):
 
     def _make_sampler(self, arms: Arms) -> Callable[[np.random.Generator, int], Any]:
         predictive = self._predict(arms)
-        # Equal rows get equal draws, and no more normals are drawn than there are distinct rows.
-        directions, copies = np.unique(predictive.direction, axis=0, return_inverse=True)
-        root, table = np.transpose(np.linalg.qr(directions.T, "r")), predictive.at_scores(SCORES)
+        draw_scores, table = make_score_sampler(predictive.direction), predictive.at_scores(SCORES)
 
         def draw(rng: np.random.Generator, num: int) -> np.ndarray:
-            scores = (root @ rng.standard_normal((root.shape[1], num)))[copies.ravel()]
+            scores = draw_scores(rng, num)
             return np.array([np.interp(z, SCORES, x) for z, x in zip(scores, table.T, strict=True)])
 
         return draw

@@ -4,6 +4,7 @@ Each row's mean is then a rising function of one standard normal score.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -34,7 +35,7 @@ class Predictive:
 
     def __init__(self, density: Density, gaussian: Gaussian, arms: Arms) -> None:
         self.density, self.gaussian, self.arms = density, gaussian, arms
-        self._link = density.structure.mean_link
+        self._link = density.structure.target.mean_link
         self.linear = linearise(density, gaussian.centre, arms)
         self.direction, self.deviation = gaussian.project(self.linear.gradient)
 
@@ -69,10 +70,22 @@ class Predictive:
         """Return each row's posterior mean and standard deviation."""
         if self._link == "normal":
             return self.linear.level, self.deviation
-        values, masses = self.at_scores(SCORES), xp.asarray(_MASSES, float)
-        median = values[len(SCORES) // 2]
-        mean = median + matmul(masses, values - median)
-        return mean, xp.sqrt(matmul(masses, xp.square(values - mean)))
+        return find_moments(self.at_scores(SCORES))
+
+
+def find_moments(values: Array) -> tuple[Array, Array]:
+    """Return each row's mean and standard deviation, from `float[scores, rows]` at `SCORES`."""
+    median, masses = values[len(SCORES) // 2], xp.asarray(_MASSES, float)
+    mean = median + matmul(masses, values - median)
+    return mean, xp.sqrt(matmul(masses, xp.square(values - mean)))
+
+
+def make_score_sampler(directions: Any) -> Callable[[np.random.Generator, int], np.ndarray]:
+    """Return a function that gives `float[rows, num]`, draws of `directions @ u` for normal u."""
+    # Equal rows get equal draws, and no more normals are drawn than there are distinct rows.
+    distinct, copies = np.unique(directions, axis=0, return_inverse=True)
+    root = np.transpose(np.linalg.qr(distinct.T, "r"))
+    return lambda rng, num: (root @ rng.standard_normal((root.shape[1], num)))[copies.ravel()]
 
 
 @row_kernel
@@ -99,7 +112,7 @@ def paired_means(density: Density, _: None, pairs: tuple[Array, Arms]) -> Array:
 
 def _predict(density: Density, coordinates: Array, arms: Arms) -> tuple[Array, Array]:
     parameters = density.constrain_flat(coordinates)
-    if density.structure.mean_link is None:
+    if density.structure.target.mean_link is None:
         return density.means(parameters, arms), jnp.ones(len(arms.index))
     at = density.mean_predictors(parameters, arms)
     return at.location, at.trials

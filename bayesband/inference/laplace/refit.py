@@ -22,6 +22,7 @@ from bayesband.inference.pooling import Blocks, pool_rows, select_probe_arms
 from bayesband.inference.tracing.latents import Position
 from bayesband.numerics.backend import (
     fori_loop,
+    is_tracing,
     map_leading,
     set_at,
     solve_triangular,
@@ -31,7 +32,7 @@ from bayesband.numerics.backend import (
 from bayesband.numerics.noise import fold_in, noise_for, split_key_data
 from bayesband.numerics.saved_names import saved_as
 
-_ROWS_PER_BLOCK, _NUM_RANDOM_ROWS = 512, 16
+_ROWS_PER_BLOCK, _ROWS_PER_CHECKED_BLOCK, _NUM_RANDOM_ROWS = 512, 32, 16
 _MAX_PROBED_ARMS, _NUM_PROBED_ROWS = 1024, 8
 # Other modes are sought from so many starts, in models of up to so many coordinates.
 _NUM_STARTS, _MAX_SEARCHED = 8, 32
@@ -93,7 +94,7 @@ def fit_prior(key: Array, density: Density, padding: Observations) -> InitialSta
     effect_at_mode, effect = (xp.abs(x).max(axis=0) for x in (at_mode, at_draw))
     is_net = 2 * xp.sum(effect_at_mode < 1e-3 * effect) > xp.sum(effect > 0)
     is_linear = (xp.abs(at_mode - at_draw) <= 1e-3 * effect).all()
-    has_one_link = structure.link is not None and structure.link == structure.mean_link
+    has_one_link = structure.link is not None and structure.link == structure.reward.mean_link
     is_glm = is_linear & (has_one_link and not structure.learns_scale)
 
     log_gaussian = -xp.square(solve_triangular(root, draws - centre[:, None])).sum(axis=0) / 2
@@ -133,8 +134,12 @@ def refit(
     else:
         mode, has_rival = _find_best_mode(target, initial, last, max_hessians, probes)
     centre = xp.where(xp.isfinite(mode.log_density), mode.gaussian.centre, xp.nan)
-    predictive = Predictive(density, mode.gaussian, probes)
-    divergence, error = check_gaussian(key, target, predictive, initial.is_net, initial.is_glm)
+    predictives = [Predictive(each, mode.gaussian, probes) for each in density.by_outcome()]
+    if is_tracing():
+        # The checks take many points at once, and would spend most of their time on padding.
+        target = target._replace(blocks=pool_rows(density.structure, rows, _ROWS_PER_CHECKED_BLOCK))
+    divergence, error = check_gaussian(key, target, predictives, initial.is_net, initial.is_glm)
+    error = xp.where(mode.gaussian.is_collapsed, xp.inf, error)
     return mode.gaussian._replace(centre=centre), health.after(size, divergence, error, has_rival)
 
 
@@ -146,18 +151,19 @@ def _find_best_mode(
     target: Target, initial: InitialState, last: Gaussian, max_hessians: Array, probes: Arms
 ) -> tuple[Mode, Array]:
     """Return the best mode, and whether another has real mass and other mean rewards."""
-    starts = xp.vstack([last.centre, initial.starts])
+    starts, densities = xp.vstack([last.centre, initial.starts]), target.density.by_outcome()
 
     def search(number: Array) -> tuple[Mode, Array]:
         mode = find_mode(target, last._replace(centre=starts[number]), max_hessians)
-        return mode, Predictive(target.density, mode.gaussian, probes).at_scores([-3.0, 0.0, 3.0])
+        predictives = (Predictive(each, mode.gaussian, probes) for each in densities)
+        return mode, xp.hstack([each.at_scores([-3.0, 0.0, 3.0]) for each in predictives])
 
     def record(number: Array, found: tuple[Mode, Array]) -> tuple[Mode, Array]:
         return jax.tree.map(lambda every, one: set_at(every, number, one), found, search(number))
 
     blank = (
         Mode(last, xp.zeros(()), xp.zeros(()), xp.array(False)),
-        xp.zeros((3, len(probes.index))),
+        xp.zeros((3, len(densities) * len(probes.index))),
     )
     blanks = jax.tree.map(lambda x: xp.zeros((len(starts), *x.shape), x.dtype), blank)
     modes, means = fori_loop(0, xp.where(initial.is_glm, 1, len(starts)), record, blanks)

@@ -9,58 +9,76 @@ import numpy as np
 from jax import Array
 
 from bayesband.core.observations import Observations
-from bayesband.inference.density import ROWS_PER_CALL, Density, kernel
-from bayesband.inference.laplace.gaussian import Gaussian
+from bayesband.inference.density import ROWS_PER_CALL, Density
+from bayesband.inference.laplace.gaussian import SteppedGaussian
 from bayesband.inference.tracing.families import Predictors, fisher_information, glm_log_prob
-from bayesband.numerics.backend import is_tracing, matmul, take
+from bayesband.numerics.arrays import fold_rows
+from bayesband.numerics.backend import State, is_tracing, matmul, take, to_host
 
 _MAX_STEPS, _TOLERANCE = 200, 1e-4
 
 
 def step_through(
-    density: Density, gaussian: Gaussian, rows: Observations, skips: Array
-) -> Gaussian:
-    """Take in rows one by one, unless it `skips` them because a refit is due.
+    step: Callable[..., State], args: tuple, gaussian: State, rows: Any, skips: Array
+) -> State:
+    """Take in rows by `step(*args, gaussian, row)`, unless it `skips` them as a refit is due.
 
-    This is exact for a linear Gaussian model. A row that cannot be taken in leaves a NaN centre.
+    A row that cannot be taken in leaves a NaN centre.
     """
-    length = len(rows.count)
+    length = len(jax.tree.leaves(rows)[0])
     if is_tracing():
         if length == 1:
-            return _step(density, gaussian, take(rows, 0))
-        return _step_first(density, gaussian, rows, jnp.where(skips, 0, length))
+            return step(*args, gaussian, take(rows, 0))
+        return _step_first(step, args, gaussian, rows, jnp.where(skips, 0, length))
     for first in range(0, 0 if skips else length, ROWS_PER_CALL):
         chunk = take(rows, np.minimum(first + np.arange(ROWS_PER_CALL), length - 1))
-        gaussian = _step_first(density, gaussian, chunk, min(ROWS_PER_CALL, length - first))
+        inputs = jax.tree.map(np.asarray, (args, gaussian, chunk))
+        gaussian = to_host(_step_first(step, *inputs, min(ROWS_PER_CALL, length - first)))
     return gaussian
 
 
-@kernel
-def _step_first(density: Density, gaussian: Gaussian, rows: Observations, number: Any) -> Gaussian:
-    return jax.lax.fori_loop(0, number, lambda i, x: _step(density, x, take(rows, i)), gaussian)
+@jax.jit(static_argnums=0)
+def _step_first(step: Any, args: tuple, gaussian: State, rows: Any, number: Any) -> State:
+    return jax.lax.fori_loop(0, number, lambda i, x: step(*args, x, take(rows, i)), gaussian)
 
 
-def _step(density: Density, gaussian: Gaussian, row: Observations) -> Gaussian:
-    step = _through_predictors if density.structure.link else _along_the_score
-    return step(density, gaussian, row)
+def step_by_density(
+    density: Density, gaussian: SteppedGaussian, row: Observations
+) -> SteppedGaussian:
+    """Take in one row of any model. This is exact for a linear Gaussian one."""
+    if density.structure.link:
+        return _through_predictors(density, gaussian, row)
+
+    def find_terms(coordinates: Array) -> Array:
+        terms = density.log_likelihood_by_site(density.constrain_flat(coordinates), row)
+        # Each outcome tells of a direction of its own, and so gets a step of its own.
+        return terms if density.structure.outcomes else terms.sum(keepdims=True)
+
+    def step(gaussian: SteppedGaussian, number: Array) -> SteppedGaussian:
+        return _along_the_score(lambda x: find_terms(x)[number], gaussian, row.count == 0)
+
+    (num_terms,) = jax.eval_shape(find_terms, gaussian.value.centre).shape
+    return fold_rows(step, gaussian, np.arange(num_terms))
 
 
-def _through_predictors(density: Density, gaussian: Gaussian, row: Observations) -> Gaussian:
+def _through_predictors(
+    density: Density, gaussian: SteppedGaussian, row: Observations
+) -> SteppedGaussian:
     link = density.structure.link or ""
 
     def predict(coordinates: Array, which: int) -> tuple[Array, tuple[Predictors, Array, Array]]:
         found = density.predictors(density.constrain_flat(coordinates), row)
         return found[0][which], found
 
-    gradient, (at, observed, weight) = jax.grad(predict, has_aux=True)(gaussian.centre, 0)
+    gradient, (at, observed, weight) = jax.grad(predict, has_aux=True)(gaussian.value.centre, 0)
     spread = row.squares / jnp.where(row.count > 0, row.count, 1)
     is_possible = jnp.isfinite(observed) & ((link == "normal") | (observed >= 0))
     is_possible &= (link != "logit") | (observed <= at.trials)
 
     def update(
-        gaussian: Gaussian, gradient: Array, which: int, at: Predictors, spread: Array
+        gaussian: SteppedGaussian, gradient: Array, which: int, at: Predictors, spread: Array
     ) -> tuple:
-        direction, deviation = gaussian.project(gradient)
+        direction, deviation = gaussian.value.project(gradient)
 
         def moved(shift: Array) -> Predictors:
             return at._replace(**{at._fields[which]: at[which] + deviation * shift})
@@ -83,27 +101,24 @@ def _through_predictors(density: Density, gaussian: Gaussian, row: Observations)
     if not density.structure.learns_scale:
         return after
     # What is still unknown of the location is part of the residual, or the scale would collapse.
-    gradient = jax.grad(predict, has_aux=True)(gaussian.centre, 1)[0]
+    gradient = jax.grad(predict, has_aux=True)(gaussian.value.centre, 1)[0]
     return update(after, gradient, 1, at, spread + variance)[0]
 
 
-def _along_the_score(density: Density, gaussian: Gaussian, row: Observations) -> Gaussian:
-    def log_likelihood(coordinates: Array) -> Array:
-        return density.log_likelihoods(
-            density.constrain_flat(coordinates), jax.tree.map(lambda x: x[None], row)
-        )[0]
-
-    value, gradient = jax.value_and_grad(log_likelihood)(gaussian.centre)
-    direction = gaussian.project(jnp.where(row.count == 0, 0, gradient))[0]
-    line = matmul(gaussian.root, direction)
+def _along_the_score(
+    log_likelihood: Callable[[Array], Array], gaussian: SteppedGaussian, is_padding: Array
+) -> SteppedGaussian:
+    value, gradient = jax.value_and_grad(log_likelihood)(gaussian.value.centre)
+    direction = gaussian.value.project(jnp.where(is_padding, 0, gradient))[0]
+    line = matmul(gaussian.value.root, direction)
 
     def on_line(shift: Array) -> Array:
-        return log_likelihood(gaussian.centre + shift * line)
+        return log_likelihood(gaussian.value.centre + shift * line)
 
     shift = _find_line_mode(on_line)
     curvature = jnp.maximum(-jax.grad(jax.grad(on_line))(shift), 0)
     shift = jnp.where(jnp.isfinite(value + curvature), shift, jnp.nan)
-    shift, curvature = (jnp.where(row.count == 0, 0, x) for x in (shift, curvature))
+    shift, curvature = (jnp.where(is_padding, 0, x) for x in (shift, curvature))
     return gaussian.update_along(direction, shift, curvature)
 
 

@@ -63,7 +63,7 @@ class Sampler(Engine):
         """Return the R-hat of the mean rewards. Chains may well differ in what no policy reads."""
         size = self.num_chains * self.num_draws
         draws = {name: jnp.moveaxis(values[:size], 0, -1) for name, values in points.items()}
-        means = Density(self.structure, self.model, WIDTH).means(draws, probes)
+        means = Density(self.structure, self.model, WIDTH).all_means(draws, probes)
         return split_r_hat(means.T.reshape(self.num_chains, self.num_draws, -1))
 
     @host_or_jit

@@ -29,7 +29,8 @@ class Gibbs(Sampler):
 
     `model.sweep(key, parameters, played, reward, count)` takes a dict of the latent sites' values
     and returns it with each redrawn from its conditional posterior. It must trace, and must ignore
-    rows whose `count` is 0. Fits are scheduled and reweighted as for `NUTS`.
+    rows whose `count` is 0. It gets any further outcomes by keyword, as the model does. Fits are
+    scheduled and reweighted as for `NUTS`.
 
     `SpikeSlabLinear` is collapsed: only its indicators are swept, after every update, and each
     sweep yields a whole normal for every arm. It needs few draws, and `refit_every` does not apply.
@@ -90,13 +91,14 @@ class Gibbs(Sampler):
         examples = jax.eval_shape(
             lambda: (
                 density.constrain(zero_position(self.structure.latents)),
-                RowBuffer.empty(arms, 32).rows,
+                RowBuffer.empty(arms, 32, outcomes=self.structure.outcome_names).rows,
             )
         )
 
         def sweep(key: Array, model: Any, parameters: Parameters, rows: Observations) -> Any:
             played = Arms(rows.arm, arms.num_arms, rows.features)
-            return self._replace(model=model)._sweep(key, parameters, played, rows.mean, rows.count)
+            sweep = self._replace(model=model)._sweep
+            return sweep(key, parameters, played, rows.mean, rows.count, **(rows.outcomes or {}))
 
         with NUMPYRO_LOCK:
             digest = code_digest(sweep, jax.random.key(0), self.model, *examples)
@@ -115,7 +117,9 @@ class Gibbs(Sampler):
         played, reward = Arms(rows.arm, self.structure.num_arms, rows.features), rows.mean
 
         def sweep(before: Parameters, key: Array) -> tuple[Parameters, Parameters]:
-            after = self._sweep(key, dict(before), played, reward, rows.count)
+            after = self._sweep(
+                key, dict(before), played, reward, rows.count, **(rows.outcomes or {})
+            )
             shapes = {name: jnp.shape(value) for name, value in before.items()}
             if not isinstance(after, dict) or {n: jnp.shape(x) for n, x in after.items()} != shapes:
                 raise ValueError(f"The model's sweep must return a dict with the shapes {shapes}.")

@@ -226,7 +226,7 @@ def _estimate_preconditioner(draws: Array, before: _Chains) -> tuple[Array, Arra
         return scale, None
     standard = jnp.nan_to_num((draws - draws.mean(axis=0)) / scale).T
     columns = jnp.hstack([standard / math.sqrt(len(draws)), _MIN_WIDTH * jnp.eye(len(scale))])
-    return scale, factorise(columns)[0].T
+    return scale, factorise(columns).T
 
 
 def _add_inflated_copy(

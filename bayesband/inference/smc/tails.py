@@ -38,7 +38,7 @@ def far_quantiles(
     offset: Array | float,
 ) -> Array:
     """Return quantiles beyond `ANCHOR_TAIL` on either side. `offset`, in (0, 1), picks lines."""
-    link, side = density.structure.mean_link, xp.where(tail > 0.5, -1.0, 1.0)
+    link, side = density.structure.target.mean_link, xp.where(tail > 0.5, -1.0, 1.0)
     tail, position = xp.minimum(tail, 1 - tail), particles.position
 
     def find_levels(points: Parameters, row: Arms) -> tuple[Array, Any]:

@@ -141,7 +141,7 @@ def temper(
     def measure(position: Position, is_counted: Array) -> tuple[Parameters, Array, Array]:
         points = density.constrain(position)
         blocks = pool_rows(structure, reweight(rows, is_counted), ROWS_PER_BLOCK)
-        return points, density.means(points, probes), density.log_likelihood(points, blocks)
+        return points, density.all_means(points, probes), density.log_likelihood(points, blocks)
 
     def step(progress: _Progress) -> _Progress:
         state, step_key = progress.state, fold_in(key, progress.num_steps)

@@ -13,7 +13,6 @@ from numpyro import distributions as dist
 from bayesband.core.arms import Arms
 from bayesband.core.validation import is_traced
 from bayesband.inference.tracing import sites
-from bayesband.inference.tracing.hyper_parameters import Model
 from bayesband.inference.tracing.program import Program
 
 _DRAWS, _TRUTHS = 1000, 7
@@ -21,27 +20,33 @@ _DRAWS, _TRUTHS = 1000, 7
 _MAX_DRIFT = 8.0
 
 
-def require_drawable(model: Model, arms: Arms) -> None:
+def require_drawable(model: sites.Given, arms: Arms) -> None:
     """Refuse a model whose prior, or whose rewards, are not those that a forward run draws."""
     key = jax.random.key(0)
     others: list[str] = []
 
-    def terms(rows: Arms, reward: Array, parameters: sites.Parameters) -> Any:
-        found = sites.given(key, model, rows, reward, parameters)
+    names = ["reward", *model.outcomes]
+
+    def terms(rows: Arms, reward: dict[str, Array], parameters: sites.Parameters) -> Any:
+        observing = sites.Given(model.model, {name: reward[name] for name in model.outcomes})
+        found = sites.given(key, observing, rows, reward["reward"], parameters)
         for name, site in sites.latents_of(found).items():
             if site["scale"] is not None or isinstance(site["fn"], dist.MaskedDistribution):
                 raise _prior_factor_error(name)
         observed = {n: site for n, site in sites.samples_of(found).items() if site["is_observed"]}
-        is_masked = isinstance(found.get("reward", {}).get("fn"), dist.MaskedDistribution)
-        others[:] = [name for name in observed if name != "reward" or is_masked]
-        return sites.log_probs_of(observed), observed.get("reward", {}).get("value")
+        others[:] = [
+            name
+            for name, site in observed.items()
+            if name not in names or isinstance(site["fn"], dist.MaskedDistribution)
+        ]
+        return sites.log_probs_of(observed), [observed.get(n, {}).get("value") for n in names]
 
-    shapes = jax.eval_shape(lambda: _drawn(key, model, arms))
+    shapes = jax.eval_shape(lambda: draw_forwards(key, model, arms))
     truth, reward = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     program = Program.trace(terms, rows=arms, reward=reward, parameters=truth)
     for name in others:
         term = program.part(operator.itemgetter(0)).part(operator.itemgetter(name))
-        if term.uses("parameters") and not term.uses("reward") and name != "reward":
+        if term.uses("parameters") and not term.uses("reward") and name not in names:
             raise _prior_factor_error(name)
     is_raw = not others and program.part(lambda out: out[1]).only_passes_on
     if is_raw or is_traced(model, arms) or not program.is_concrete:
@@ -56,20 +61,24 @@ def require_drawable(model: Model, arms: Arms) -> None:
         )
 
 
-def _drawn(key: Array, model: Model, arms: Arms, truth: Any = None) -> tuple[Any, Array]:
-    found = sites.given(key, model, arms, None, truth or {})
-    return sites.parameters_of(found), jnp.asarray(found["reward"]["value"], float).reshape(-1)
+def draw_forwards(
+    key: Array, model: sites.Given, arms: Arms, truth: Any = None
+) -> tuple[sites.Parameters, dict[str, Array]]:
+    """Return the parameters, drawn unless `truth` fixes them, and the rows' outcomes by name."""
+    found, names = sites.given(key, model, arms, None, truth or {}), ["reward", *model.outcomes]
+    parameters = {name: x for name, x in sites.parameters_of(found).items() if name not in names}
+    return parameters, {n: jnp.asarray(found[n]["value"], float).reshape(-1) for n in names}
 
 
-def _drift(model: Model, arms: Arms, program: Program) -> Array:
+def _drift(model: sites.Given, arms: Arms, program: Program) -> Array:
     """Return, for a few truths, how many standard errors the mean score of draws is from 0."""
 
     def at(key: Array) -> Array:
-        truth = _drawn(key, model, arms)[0]
+        truth = draw_forwards(key, model, arms)[0]
         smooth = {name: x for name, x in truth.items() if jnp.asarray(x).dtype.kind == "f"}
 
         def score(key: Array) -> Any:
-            reward = _drawn(key, model, arms, truth)[1]
+            reward = draw_forwards(key, model, arms, truth)[1]
 
             def log_likelihood(smooth: sites.Parameters) -> Any:
                 return sum(program(rows=arms, reward=reward, parameters=truth | smooth)[0].values())

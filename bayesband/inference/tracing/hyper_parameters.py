@@ -1,6 +1,7 @@
 """A user's model as a pytree, whose leaves are its hyper-parameters."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from jax import Array
 
 from bayesband.core.arms import Arms
 from bayesband.core.capabilities import SupportsSweep, supports
+from bayesband.core.outcomes import outcome_supports_of
 from bayesband.core.pytrees import Frozen, static
 from bayesband.core.validation import is_traced
 
@@ -41,11 +43,22 @@ class BoundModel(Frozen):
     constants: tuple[_Constant | None, ...] = static()  # None marks the position of a leaf.
     leaves: tuple[Any, ...]
 
-    def __call__(self, arms: Arms, reward: Array | None = None) -> Any:
+    def __call__(self, arms: Arms, reward: Array | None = None, **outcomes: Any) -> Any:
+        args, keywords = self.bound_arguments()
+        return self.func(*args, arms, reward, **keywords, **outcomes)
+
+    def bound_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return the positional and the keyword arguments."""
         leaves = iter(self.leaves)
         values = [next(leaves) if fixed is None else fixed.value for fixed in self.constants]
-        args, keywords = jax.tree.unflatten(self.layout, values)
-        return self.func(*args, arms, reward, **keywords)
+        return jax.tree.unflatten(self.layout, values)
+
+    def list_open_arguments(self) -> list[str]:
+        """Return the function's arguments after the reward that have no value but None."""
+        if isinstance(self.func, _Pinned):
+            return list_open_arguments(self.func.model)
+        args, keywords = self.bound_arguments()
+        return [name for name in list_open_arguments(self.func, len(args)) if name not in keywords]
 
     def __repr__(self) -> str:
         return getattr(self.func, "__name__", repr(self.func))
@@ -65,6 +78,20 @@ def as_model(name: str, model: Any) -> Model:
     values, layout = jax.tree.flatten(arguments)
     constants = tuple(None if _is_leaf(value) else _Constant(value) for value in values)
     return BoundModel(model, layout, constants, tuple(filter(_is_leaf, values)))
+
+
+def list_open_arguments(model: Model, num_bound: int = 0) -> list[str]:
+    """Return a model's arguments after the reward that have no value but None."""
+    if isinstance(model, BoundModel):
+        return model.list_open_arguments()
+    if stated := outcome_supports_of(model):
+        return list(stated)
+    return [
+        p.name
+        for p in list(inspect.signature(model).parameters.values())[num_bound + 2 :]
+        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        and (p.default is None or p.default is p.empty)
+    ]
 
 
 def trace_or_pin(read: Callable[[Model], Result], model: Model) -> tuple[Result, Any]:
@@ -87,8 +114,8 @@ class _Pinned:
     def __init__(self, model: Model) -> None:
         self.model = model
 
-    def __call__(self, arms: Arms, reward: Array | None = None) -> Any:
-        return self.model(arms, reward)
+    def __call__(self, arms: Arms, reward: Array | None = None, **outcomes: Any) -> Any:
+        return self.model(arms, reward, **outcomes)
 
 
 def _is_leaf(value: Any) -> bool:

@@ -13,6 +13,7 @@ from numpyro.distributions import biject_to
 from bayesband.core.arms import Arms
 from bayesband.inference.tracing.hyper_parameters import Model
 from bayesband.inference.tracing.sites import (
+    Given,
     Parameters,
     Site,
     Sites,
@@ -48,13 +49,16 @@ class Position(NamedTuple):
     discrete: dict[str, Array]
 
 
-def find_latents(model: Model, one: Arms, several: Arms) -> tuple[Latent, ...]:
+def find_latents(
+    model: Model, one: Arms, several: Arms, outcomes: tuple[str, ...] = ()
+) -> tuple[Latent, ...]:
     """Find the latent sites by running on one row and on several, or refuse an unusable one."""
     shapes: list[dict[str, tuple[int, ...]]] = []
     latents: list[Latent] = []
 
     def look(model: Model, arms: Arms) -> None:
-        sites = latents_of(_feasible_sites(model, arms))
+        found = latents_of(feasible_sites(Given(model, dict.fromkeys(outcomes)), arms))
+        sites = {name: site for name, site in found.items() if name not in outcomes}
         shapes.append({name: jnp.shape(site["value"]) for name, site in sites.items()})
         latents[:] = [_as_latent(name, site) for name, site in sites.items()]
 
@@ -65,13 +69,14 @@ def find_latents(model: Model, one: Arms, several: Arms) -> tuple[Latent, ...]:
             raise ValueError(
                 f'The site "{name}" grows with the rows, which only an observed site may. Give '
                 "parameters to arms or features, and put each row's randomness in the reward's "
-                "distribution."
+                f"distribution. If it is a further outcome, give the model an argument "
+                f"{name}=None, and the site obs={name}."
             )
     if all(latent.values is None for latent in latents):
         return tuple(latents)
     # Running it on numbers is slower, but tells which values a discrete site has.
     with jax.ensure_compile_time_eval():
-        sites = _feasible_sites(model, one)
+        sites = feasible_sites(Given(model, dict.fromkeys(outcomes)), one)
         return tuple(
             x if x.values is None else x._replace(values=_values_of(x.name, sites[x.name]["fn"]))
             for x in latents
@@ -121,7 +126,7 @@ def unconstrained(latents: tuple[Latent, ...], sites: Sites) -> Position:
     return Position(jnp.concatenate(raw) if raw else jnp.zeros(1), discrete)
 
 
-def _feasible_sites(model: Model, arms: Arms) -> Sites:
+def feasible_sites(model: Model, arms: Arms) -> Sites:
     """Return the sites at some values inside the support, which even an improper prior has."""
 
     def fix(site: Site) -> Any:
@@ -129,7 +134,8 @@ def _feasible_sites(model: Model, arms: Arms) -> Sites:
         shape = tuple(site["kwargs"]["sample_shape"]) + distribution.shape()
         if site["name"] == "reward":
             raise ValueError('The site "reward" observes nothing. Give it obs=reward.')
-        _refuse_point_mass(site["name"], distribution)
+        if not (isinstance(model, Given) and site["name"] in model.outcomes):
+            _refuse_point_mass(site["name"], distribution)
         if distribution.support.is_discrete:
             return distribution.support.feasible_like(jnp.zeros(shape)).astype(int)
         transform = biject_to(distribution.support)

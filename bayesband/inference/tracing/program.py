@@ -104,7 +104,7 @@ def _drop_prints(value: Any) -> Any:
         return tuple(map(_drop_prints, value))
     if not isinstance(value, Jaxpr | ClosedJaxpr) or not value.effects:
         return value
-    if isinstance(value, ClosedJaxpr):
+    if not isinstance(value, Jaxpr):  # In JAX 0.12 the two classes are one.
         return value.replace(jaxpr=_drop_prints(value.jaxpr))
 
     def others(effects: Any) -> set[Any]:

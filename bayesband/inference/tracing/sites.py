@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -22,6 +23,21 @@ REWARD_SITE = 'numpyro.sample("reward", distribution, obs=reward)'
 
 NUMPYRO_LOCK = threading.RLock()
 """NumPyro keeps one stack of handlers for all threads, so whatever uses it takes turns."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """A model with its further outcomes given, which leaves a model of `(arms, reward)`."""
+
+    model: Model
+    outcomes: dict[str, Any]
+
+    def __call__(self, arms: Arms, reward: Array | None = None) -> Any:
+        return self.model(arms, reward, **self.outcomes)
+
+    def without_values(self) -> "Given":
+        """Return the model that draws those outcomes."""
+        return Given(self.model, dict.fromkeys(self.outcomes))
 
 
 def trace_model(
@@ -77,29 +93,35 @@ def scale_of(site: Site) -> Any:
     return 1.0 if site["scale"] is None else site["scale"]
 
 
-def reward_site_of(sites: Sites, arms: Arms) -> Site:
-    if "reward" not in samples_of(sites):
+def reward_site_of(sites: Sites, arms: Arms, name: str = "reward") -> Site:
+    """Return the site of the reward, or of the further outcome `name`."""
+    if name not in samples_of(sites):
         raise ValueError(f'The model has no site named "reward". End it with {REWARD_SITE}.')
-    _require_one_a_row("reward", sites["reward"]["fn"].shape(), arms)
-    return sites["reward"]
+    _require_one_a_row(name, sites[name]["fn"].shape(), arms)
+    return sites[name]
 
 
-def has_mean_site(sites: Sites) -> bool:
-    return sites.get("mean", {}).get("type") == "deterministic"
+def name_of_mean(name: str) -> str:
+    """Return the name of the deterministic site that may state the mean of an outcome."""
+    return "mean" if name == "reward" else f"{name}_mean"
 
 
-def means_of(sites: Sites, arms: Arms) -> Array:
-    """Return each row's mean reward: the deterministic site "mean", or else that of the reward."""
-    distribution = reward_site_of(sites, arms)["fn"]
-    if has_mean_site(sites):
-        _require_one_a_row("mean", jnp.shape(sites["mean"]["value"]), arms)
-        return jnp.broadcast_to(as_float(sites["mean"]["value"]), arms.index.shape)
+def has_mean_site(sites: Sites, name: str = "reward") -> bool:
+    return sites.get(name_of_mean(name), {}).get("type") == "deterministic"
+
+
+def means_of(sites: Sites, arms: Arms, name: str = "reward") -> Array:
+    """Return each row's mean of an outcome: its deterministic site, or else its distribution's."""
+    distribution, stated = reward_site_of(sites, arms, name)["fn"], name_of_mean(name)
+    if has_mean_site(sites, name):
+        _require_one_a_row(stated, jnp.shape(sites[stated]["value"]), arms)
+        return jnp.broadcast_to(as_float(sites[stated]["value"]), arms.index.shape)
     try:
         return jnp.broadcast_to(as_float(distribution.mean), arms.index.shape)
     except NotImplementedError:
         raise ValueError(
-            'The distribution of "reward" does not state its mean. '
-            'Give it with numpyro.deterministic("mean", ...).'
+            f'The distribution of "{name}" does not state its mean. '
+            f'Give it with numpyro.deterministic("{stated}", ...).'
         ) from None
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,28 @@ from bayesband.inference.tracing.sites import Site
 from bayesband.numerics.backend import xp
 
 
+class Outcome(NamedTuple):
+    """What tracing has found out about the site of the reward, or of a further outcome.
+
+    Attributes:
+        name: the name of the site.
+        family: the class of its distribution.
+        is_raw: whether it observes its argument as it is, and no other site uses that.
+        support: the values that it accepts.
+        mean_link: the link of its mean, if that is a usual distribution's own.
+        mean_range: the bounds of its mean.
+        mean_uses_arm: whether a row's mean depends on its arm.
+    """
+
+    name: str
+    family: type
+    is_raw: bool
+    support: Domain
+    mean_link: str | None
+    mean_range: tuple[float, float]
+    mean_uses_arm: bool
+
+
 @dataclass(frozen=True)
 class Structure:
     """What tracing has found out about a model.
@@ -27,21 +49,18 @@ class Structure:
         num_features: how many features, or None.
         latents: its latent sites.
         dims: the names of the axes of each site to report.
-        family: the class of the distribution of the site "reward".
-        observes_raw_reward: whether that site observes the reward as it is, and no other uses it.
+        reward: the site "reward".
+        outcomes: the sites of the further outcomes, in the order of their names.
         uses_arm: whether a row's likelihood depends on its arm.
         uses_features: whether it depends on its features.
         link: the link of the likelihood, if that is one usual distribution and no more.
         learns_scale: whether that distribution's scale depends on the parameters.
-        mean_link: the link of the mean, if that is a usual distribution's own.
-        mean_uses_arm: whether a row's mean depends on its arm.
-        reward_support: the rewards that it accepts.
-        mean_range: the bounds of a mean reward.
         is_proper: whether its prior can be drawn from.
         has_prior_factors: whether the prior is more than its latent sites' own distributions.
         is_concrete: whether it closed over no traced value.
         shapes: the shapes of a position and of the parameters.
         pinned: the model with its hyper-parameters compiled in, if `trace_or_pin` had to do that.
+        shown: the name of the outcome whose means are read.
     """
 
     digest: str
@@ -49,21 +68,32 @@ class Structure:
     num_features: int | None
     latents: tuple[Latent, ...]
     dims: tuple[tuple[str, tuple[str, ...]], ...]
-    family: type
-    observes_raw_reward: bool
+    reward: Outcome
+    outcomes: tuple[Outcome, ...]
     uses_arm: bool
     uses_features: bool
     link: str | None
     learns_scale: bool
-    mean_link: str | None
-    mean_uses_arm: bool
-    reward_support: Domain
-    mean_range: tuple[float, float]
     is_proper: bool
     has_prior_factors: bool
     is_concrete: bool
     shapes: Any = field(compare=False)
     pinned: Any = field(default=None, compare=False)
+    shown: str = "reward"
+
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        return tuple(outcome.name for outcome in self.outcomes)
+
+    @property
+    def target(self) -> Outcome:
+        """The outcome whose means are read."""
+        return next(x for x in (self.reward, *self.outcomes) if x.name == self.shown)
+
+    @property
+    def sums_up_outcomes(self) -> bool:
+        """Whether a count and a mean say all that an arm's values of each further outcome do."""
+        return all(x.is_raw and x.family in MEAN_SUFFICES for x in self.outcomes)
 
     @property
     def continuous(self) -> tuple[Latent, ...]:
@@ -80,7 +110,8 @@ class Structure:
     @property
     def has_statistics(self) -> bool:
         """Whether a count, a mean and a variance say all that an arm's rewards do."""
-        return self.observes_raw_reward and self.family in (*MEAN_SUFFICES, dist.Normal)
+        sums_up_reward = self.reward.is_raw and self.reward.family in (*MEAN_SUFFICES, dist.Normal)
+        return sums_up_reward and self.sums_up_outcomes
 
     def make_zeros(self, size: int) -> tuple[Any, Any]:
         """Return a position and parameters of zeros, with a last axis of `size` points."""
@@ -98,8 +129,8 @@ def num_features_of(arms: Arms) -> int | None:
     return None if arms.features is None else arms.features.shape[1]
 
 
-def domain_of(distribution: Any) -> Domain:
-    """Return the support of a distribution of rewards."""
+def domain_of(distribution: Any, name: str = "reward") -> Domain:
+    """Return the support of the distribution of the reward, or of another outcome."""
     support = distribution.support
     if support is dist.constraints.boolean:
         low, high = 0.0, 1.0
@@ -115,7 +146,7 @@ def domain_of(distribution: Any) -> Domain:
     words = ["a whole number" if whole else FINITE.description]
     words += [f"{'above' if open_low else 'at least'} {format_number(low)}"] * math.isfinite(low)
     words += [f"at most {format_number(high)}"] * math.isfinite(high)
-    remedy = f"The model's reward is {family_of(distribution).__name__}. Choose one that fits."
+    remedy = f"The model's {name} is {family_of(distribution).__name__}. Choose one that fits."
     return Domain(", ".join(words), low, high, open_low, whole=whole, remedy=remedy)
 
 

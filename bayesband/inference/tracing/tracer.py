@@ -25,11 +25,15 @@ from bayesband.inference.tracing.latents import (
     unconstrained,
     zero_position,
 )
+from bayesband.inference.tracing.outcome_sites import dependent_mean_error, find_outcomes
 from bayesband.inference.tracing.program import Program
-from bayesband.inference.tracing.sites import Parameters, Sites
-from bayesband.inference.tracing.structure import Structure, dims_of, domain_of
+from bayesband.inference.tracing.sites import Given, Parameters, Sites
+from bayesband.inference.tracing.structure import Outcome, Structure, dims_of, domain_of
 
-_ROW = "arm", "features", "reward"
+
+def input_of(name: str) -> str:
+    """Return the programs' argument that takes the reward, or a further outcome."""
+    return name if name == "reward" else f"outcome {name}"
 
 
 class Programs(NamedTuple):
@@ -41,12 +45,14 @@ class Programs(NamedTuple):
         draw: takes a key, and draws from the latent sites' own distributions, if that can be done.
         prior: takes parameters, and returns the terms of those distributions and of the whole
             prior.
-        likelihood: takes parameters, a row and its summary. It returns a term for all of the row's
-            rewards together, and the terms that count once for each.
+        likelihood: takes parameters, a row and its summary: the count, the sum of squares, and the
+            mean of the reward and of each further outcome. It returns the terms for all of the
+            row's rewards together, and those that count once for each.
         predictors: takes parameters and a row, and returns the predictors, the observed value and
             the weight, if the likelihood has a link.
-        mean: takes parameters, an arm and its features, and returns the mean reward.
-        mean_predictors: takes the same, and returns the predictors, if the mean has a link.
+        means: for each outcome, a program that takes parameters, an arm and its features, and
+            returns the mean.
+        mean_predictors: likewise, the predictors of each outcome whose mean has a link.
         reported: takes parameters, and returns the deterministic sites that no row enters.
         several: takes parameters and several rows. It returns NumPyro's own terms, means and
             parameters.
@@ -58,8 +64,8 @@ class Programs(NamedTuple):
     prior: Program
     likelihood: Program
     predictors: Program | None
-    mean: Program
-    mean_predictors: Program | None
+    means: tuple[tuple[str, Program], ...]
+    mean_predictors: tuple[tuple[str, Program], ...]
     reported: Program
     several: Program
 
@@ -74,8 +80,16 @@ class Tracer:
         length = min({5, 6, 7} - {num_arms, num_features})
         self._row, self._rows = self._example(()), self._example((length,))
         one, several = (self._arms(x["arm"], x["features"]) for x in (self._row, self._rows))
-        self._latents = find_latents(model, one, several)
-        self._facts: dict[str, Any] = {"family": type(None), "support": FINITE}
+        self._outcomes = find_outcomes(model, one, several)
+        self._names = "reward", *self._outcomes
+        for example in self._row, self._rows:
+            example |= {input_of(name): example["reward"] for name in self._outcomes}
+        self._values = tuple(map(input_of, self._names))
+        self._latents = find_latents(model, one, several, self._outcomes)
+        self._facts: dict[str, Any] = {}
+        self._site_facts: dict[str, dict[str, Any]] = {
+            name: {"family": type(None), "support": FINITE} for name in self._names
+        }
 
         position = zero_position(self._latents)
         self._constrain = self._trace(self._constrained, position=position, **self._row)
@@ -87,8 +101,9 @@ class Tracer:
         self._without_reward = self._trace(
             self._unobserved, parameters=self._parameters, **self._row
         )
+        summary = np.zeros(2 + len(self._names))
         self._with_reward = self._trace(
-            self._observed, parameters=self._parameters, summary=np.zeros(3), **self._row
+            self._observed, parameters=self._parameters, summary=summary, **self._row
         )
 
     @property
@@ -107,7 +122,8 @@ class Tracer:
         with_reward, without_reward = self._with_reward, self._without_reward
         self._require_fixed_prior_and_mean()
         of_rows = self._row_sites
-        each = [name for name in of_rows if name != "reward" or not self._observes_raw_reward]
+        raw = [name for name in self._names if self._is_raw(name)]
+        each = [name for name in of_rows if name not in raw]
         fixed = [name for name in with_reward.outputs["terms"] if name not in of_rows]
         return Programs(
             constrain=self._constrain,
@@ -117,20 +133,19 @@ class Tracer:
                 lambda out: (out["drawn"], [out["terms"][name] for name in fixed])
             ),
             likelihood=with_reward.part(
-                lambda out: (
-                    [out["summed"]] if self._observes_raw_reward else [],
-                    [out["terms"][n] for n in each],
-                )
+                lambda out: ([out["summed"][n] for n in raw], [out["terms"][n] for n in each])
             ),
             predictors=with_reward.part(
-                lambda out: (out["predictors"], out["observed"], out["weight"])
+                lambda out: (out["predictors"], out["observed"]["reward"], out["weight"])
             )
             if self._link
             else None,
-            mean=without_reward.part(lambda out: out["mean"]),
-            mean_predictors=without_reward.part(lambda out: out["predictors"])
-            if self._facts["mean_link"]
-            else None,
+            means=tuple((name, _entry(without_reward, "means", name)) for name in self._names),
+            mean_predictors=tuple(
+                (name, _entry(without_reward, "predictors", name))
+                for name in self._names
+                if self._site_facts[name]["mean_link"]
+            ),
             reported=without_reward.part(
                 lambda out: {n: out["deterministic"][n] for n in self._reported}
             ),
@@ -142,52 +157,64 @@ class Tracer:
         facts, names = self._facts, [latent.name for latent in self._latents]
         has_factors = bool(set(self._with_reward.outputs["terms"]) - {*names, *self._row_sites})
         scale = self._link and self._with_reward.part(lambda out: out["predictors"].log_scale)
+        reward, *outcomes = (self._describe(name, mean) for name, mean in programs.means)
         return Structure(
             digest=digest,
             num_arms=self._num_arms,
             num_features=self._num_features,
             latents=self._latents,
             dims=tuple((name, facts["dims"][name]) for name in [*names, *self._reported]),
-            family=facts["family"],
-            observes_raw_reward=self._observes_raw_reward,
+            reward=reward,
+            outcomes=tuple(outcomes),
             uses_arm=programs.likelihood.uses("arm"),
             uses_features=programs.likelihood.uses("features"),
             link=self._link,
             learns_scale=bool(scale and scale.uses("parameters")),
-            mean_link=facts["mean_link"],
-            reward_support=facts["support"] if self._observes_raw_reward else FINITE,
-            mean_range=facts["mean_range"],
             is_proper=programs.draw is not None and (has_factors or not facts["masked"]),
             has_prior_factors=has_factors or facts["masked"] or facts["scaled"],
             is_concrete=self.is_concrete,
-            mean_uses_arm=programs.mean.uses("arm"),
             shapes=jax.eval_shape(lambda: (zero_position(self._latents), self._parameters)),
             pinned=pinned,
         )
 
-    @functools.cached_property
-    def _row_sites(self) -> list[str]:
-        return [name for name in self._with_reward.outputs["terms"] if self._term(name).uses(*_ROW)]
+    def _describe(self, name: str, mean: Program) -> Outcome:
+        facts = self._site_facts[name]
+        # Another outcome may depend on this one's value, which leaves its support as it is.
+        has_support = self._is_raw(name, besides=self._names) and not facts.get("is_masked")
+        return Outcome(
+            name=name,
+            family=facts["family"],
+            is_raw=self._is_raw(name),
+            support=facts["support"] if has_support else FINITE,
+            mean_link=facts["mean_link"],
+            mean_range=facts["mean_range"],
+            mean_uses_arm=mean.uses("arm"),
+        )
 
     @functools.cached_property
-    def _observes_raw_reward(self) -> bool:
-        if "reward" not in self._row_sites:
+    def _row_sites(self) -> list[str]:
+        terms = self._with_reward.outputs["terms"]
+        return [name for name in terms if self._term(name).uses("arm", "features", *self._values)]
+
+    def _is_raw(self, name: str, besides: tuple[str, ...] = ()) -> bool:
+        """Return whether a site observes its argument as it is, and no other but these uses it."""
+        if name not in self._row_sites or name not in self._with_reward.outputs["observed"]:
             return False
-        observed = self._with_reward.part(lambda out: out["observed"])
-        others = [self._term(name) for name in self._row_sites if name != "reward"]
-        others.append(self._with_reward.part(lambda out: out["summed"]))
-        is_raw = observed.only_passes_on and observed.uses("reward")
-        return is_raw and not any(program.uses("reward") for program in others)
+        observed, value = _entry(self._with_reward, "observed", name), input_of(name)
+        others = [self._term(other) for other in self._row_sites if other not in (name, *besides)]
+        others.append(_entry(self._with_reward, "summed", name))
+        is_raw = observed.only_passes_on and observed.uses(value)
+        return is_raw and not any(program.uses(value) for program in others)
 
     @functools.cached_property
     def _link(self) -> str | None:
-        link = families.link_of(self._facts["family"])
+        link = families.link_of(self._site_facts["reward"]["family"])
         if link is None or self._row_sites != ["reward"]:
             return None
         is_entangled = self._with_reward.part(lambda out: out["predictors"]).uses(
             "reward"
         ) or self._with_reward.part(
-            lambda out: (out["observed"], out["weight"], out["predictors"].trials)
+            lambda out: (out["observed"]["reward"], out["weight"], out["predictors"].trials)
         ).uses("parameters")
         return None if is_entangled else link
 
@@ -195,7 +222,8 @@ class Tracer:
     def _reported(self) -> list[str]:
         def is_fixed(name: str) -> bool:
             site = self._without_reward.part(lambda out: out["deterministic"][name])
-            return name != "mean" and not site.uses(*_ROW, "key")
+            is_mean = name in map(sites.name_of_mean, self._names)
+            return not (is_mean or site.uses("arm", "features", "key", *self._values))
 
         return list(filter(is_fixed, self._without_reward.outputs["deterministic"]))
 
@@ -225,20 +253,22 @@ class Tracer:
                 )
         if not any(self._term(name).uses("reward") for name in self._row_sites):
             raise ValueError(f"The model never uses its reward. End it with {sites.REWARD_SITE}.")
-        if self._without_reward.part(lambda out: out["mean"]).uses("reward", "key"):
-            raise ValueError(
-                "The model's mean depends on the reward, or on a site that is drawn only without "
-                'one. Give numpyro.deterministic("mean", ...) from the parameters and arms alone.'
-            )
+        for name in self._outcomes:
+            if name not in self._row_sites or not self._term(name).uses(input_of(name)):
+                raise ValueError(f'The site "{name}" ignores its argument. Give it obs={name}.')
+        for name in self._names:
+            if _entry(self._without_reward, "means", name).uses("key", *self._values):
+                raise dependent_mean_error(name, bool(self._outcomes))
 
     def _term(self, name: str) -> Program:
-        return self._with_reward.part(lambda out: out["terms"][name])
+        return _entry(self._with_reward, "terms", name)
 
     # What follows is traced. Facts that are no arrays leave through `_facts`.
 
     def _trace(self, function: Any, **examples: Any) -> Program:
         def with_model(hyper: list[Array], **arguments: Any) -> Any:
-            return function(jax.tree.unflatten(self._layout, hyper), **arguments)
+            outcomes = {name: arguments.pop(input_of(name)).reshape(-1) for name in self._outcomes}
+            return function(Given(jax.tree.unflatten(self._layout, hyper), outcomes), **arguments)
 
         return Program.trace(with_model, hyper=self._hyper, key=jax.random.key(0), **examples)
 
@@ -248,11 +278,12 @@ class Tracer:
         return constrained(model, self._latents, self._arms(arm, features), reward[None], position)
 
     def _on_several_rows(
-        self, model: Model, key: Array, parameters: Any, arm: Array, features: Any, reward: Array
+        self, model: Given, key: Array, parameters: Any, arm: Array, features: Any, reward: Array
     ) -> Any:
         rows = self._arms(arm, features)
         found = sites.given(key, model, rows, reward, parameters)
-        means = sites.means_of(self._before_rewards(key, model, rows, reward, parameters), rows)
+        before = self._before_rewards(key, model, rows, reward, parameters)
+        means = jnp.concatenate([sites.means_of(before, rows, name) for name in self._names])
         return sites.log_probs_of(found), means, sites.parameters_of(found)
 
     def _observed(
@@ -280,47 +311,65 @@ class Tracer:
                 fn.log_prob(parameters[n]).sum() for n, fn in zip(latents, unmasked, strict=True)
             ],
             "position": unconstrained(self._latents, found),
+            "observed": {},
+            "summed": {},
         }
-        if site := sites.samples_of(found).get("reward"):
+        count, squares, *means = summary
+        for name, mean in zip(self._names, means, strict=True):
+            site = sites.samples_of(found).get(name)
+            if site is None or not (site["is_observed"] or name == "reward"):
+                continue
             distribution, weight = site["fn"], sites.scale_of(site)
-            self._facts["family"] = families.family_of(distribution)
-            self._facts["support"] = domain_of(distribution)
-            out["observed"] = jnp.asarray(site["value"], float).reshape(())
-            out["weight"] = jnp.asarray(weight, float).reshape(())
-            out["summed"] = jnp.sum(weight * families.summed_log_prob(distribution, *summary))
-            out["predictors"] = families.predictors_of(distribution)
+            self._site_facts[name] |= {
+                "family": families.family_of(distribution),
+                "support": domain_of(distribution, name),
+                # A mask that another outcome sets may leave this one's value meaningless.
+                "is_masked": bool(self._outcomes) and _unmasked(distribution) is not distribution,
+            }
+            spread = squares if name == "reward" else jnp.zeros(())
+            summed = families.summed_log_prob(distribution, count, mean, spread)
+            out["observed"][name] = jnp.asarray(site["value"], float).reshape(())
+            out["summed"][name] = jnp.sum(weight * summed)
+            if name == "reward":
+                out["weight"] = jnp.asarray(weight, float).reshape(())
+                out["predictors"] = families.predictors_of(distribution)
         return out
 
     def _unobserved(
-        self, model: Model, key: Array, parameters: Any, arm: Array, features: Any, reward: Array
+        self, model: Given, key: Array, parameters: Any, arm: Array, features: Any, reward: Array
     ) -> dict[str, Any]:
         row = self._arms(arm, features)
         found = self._before_rewards(key, model, row, reward[None], parameters)
-        distribution, named = found["reward"]["fn"], sites.has_mean_site(found)
-        support = FINITE if named else domain_of(distribution)
+        for name in self._names:
+            distribution, named = found[name]["fn"], sites.has_mean_site(found, name)
+            support = FINITE if named else domain_of(distribution)
+            self._site_facts[name] |= {
+                "mean_range": (support.low, support.high),
+                "mean_link": None if named else families.link_of(families.family_of(distribution)),
+            }
         deterministic = {n: site for n, site in found.items() if site["type"] == "deterministic"}
-        self._facts["mean_range"] = support.low, support.high
-        self._facts["mean_link"] = (
-            None if named else families.link_of(families.family_of(distribution))
-        )
         self._facts["dims"] = {name: dims_of(name, x, row) for name, x in deterministic.items()}
         return {
-            "mean": sites.means_of(found, row)[0],
-            "predictors": families.predictors_of(distribution),
+            "means": {name: sites.means_of(found, row, name)[0] for name in self._names},
+            "predictors": {name: families.predictors_of(found[name]["fn"]) for name in self._names},
             "deterministic": {name: jnp.asarray(x["value"]) for name, x in deterministic.items()},
         }
 
     def _before_rewards(
-        self, key: Array, model: Model, arms: Arms, reward: Array, parameters: Parameters
+        self, key: Array, model: Given, arms: Arms, reward: Array, parameters: Parameters
     ) -> Sites:
-        """Return the model's sites when it is given no reward."""
+        """Return the model's sites when it is given no reward and no other outcome."""
+        values = {"reward": reward, **model.outcomes}
 
         def fix(site: sites.Site) -> Any:
-            is_reward = site["name"] == "reward"
-            return jnp.zeros(site["fn"].shape()) if is_reward else parameters.get(site["name"])
+            if site["name"] not in values:
+                return parameters.get(site["name"])
+            zeros = jnp.zeros(site["fn"].shape())
+            # An outcome's distribution may use another's value, and that must show in its mean.
+            return zeros + 0 * values[site["name"]][0] if self._outcomes else zeros
 
         try:
-            return sites.trace_model(key, model, arms, None, fix)
+            return sites.trace_model(key, model.without_values(), arms, None, fix)
         except (AttributeError, TypeError, ValueError):
             # It cannot do without a reward, so it gets one that its mean must then not use.
             return sites.given(key, model, arms, reward, parameters)
@@ -335,6 +384,11 @@ class Tracer:
         features = None if features is None else features.reshape(arm.size, -1)
         with jax.ensure_compile_time_eval():
             return Arms(arm.reshape(-1), self._num_arms, features)
+
+
+def _entry(program: Program, group: str, name: str) -> Program:
+    """Return the program that computes one entry of a dict among the outputs."""
+    return program.part(lambda out: out[group][name])
 
 
 def _unmasked(distribution: Any) -> Any:

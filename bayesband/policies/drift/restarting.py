@@ -17,6 +17,7 @@ from bayesband.core.capabilities import (
     require,
     reward_support_of,
 )
+from bayesband.core.families import FAMILY_SUPPORTS
 from bayesband.core.observations import Observations
 from bayesband.core.protocols import Policy, implements
 from bayesband.core.pytrees import Setting, setting, static
@@ -39,7 +40,6 @@ from bayesband.numerics.noise import Noise
 from bayesband.numerics.saved_names import saved_as
 from bayesband.policies.drift.sequential import SequentialWrapper
 from bayesband.policies.horizon import as_horizon
-from bayesband.policies.kl_ucb import FAMILY_SUPPORTS
 from bayesband.policies.randomized import evenly_over
 
 # The test keeps sums of blocks of 1, 2, 4, ... rewards, in at most this many lengths.

@@ -9,16 +9,20 @@ from jaxtyping import Float
 from bayesband.core import hints
 from bayesband.core.arms import Arms
 from bayesband.core.observations import Observations, observations_of
+from bayesband.core.outcomes import accepted_outcomes, as_columns, read_outcomes
 from bayesband.core.protocols import Policy, implements
 from bayesband.core.rewards import one_per_row, read_observations, require_single_rows
 from bayesband.core.validation import Key, as_key, is_traced
 from bayesband.core.wrappers import PolicyWrapper
+from bayesband.inference.discounted import NO_RETRACTION
 from bayesband.numerics.arrays import as_float, fold_rows
 
 
 @implements(Policy)
 class SequentialWrapper(PolicyWrapper):
     """A wrapper to which the order of rewards matters. A subclass has `init` and `_update_row`."""
+
+    _reasons_against = property(lambda self: {"retract": NO_RETRACTION})
 
     def scores(self, key: Key, state: Any, arms: Arms) -> Float[Array, " n"]:
         return self.policy.scores(as_key(key), self._inner_state(state), arms)
@@ -33,6 +37,7 @@ class SequentialWrapper(PolicyWrapper):
         count: Any = None,
         variance: Any = None,
         propensity: Any = None,
+        outcomes: Any = None,
     ) -> Any:
         """Learn from rows in their order. A count above 1 has lost that order, and is refused."""
         new = read_observations(self, played, reward, count, variance)
@@ -40,7 +45,11 @@ class SequentialWrapper(PolicyWrapper):
         if propensity is not None:
             propensity = as_float(one_per_row("propensity", propensity, played))
         count = None if count is None else new.count
-        rows = observations_of(played, new.total, count=count, propensity=propensity)
+        columns, supports = as_columns(outcomes, reward), accepted_outcomes(self, state)
+        outcomes = read_outcomes(self, played, columns, count, supports)
+        rows = observations_of(
+            played, new.total, count=count, propensity=propensity, outcomes=outcomes
+        )
         return self._update_rows(as_key(key), state, rows)
 
     def _update_rows(self, key: Array, state: Any, rows: Observations) -> Any:

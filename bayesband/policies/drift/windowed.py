@@ -4,19 +4,32 @@ from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from bayesband.core import hints
 from bayesband.core.arms import Arms
-from bayesband.core.capabilities import SupportsNewArms, SupportsProbabilities, require, supports
+from bayesband.core.capabilities import (
+    SupportsNewArms,
+    SupportsProbabilities,
+    SupportsRestart,
+    require,
+    supports,
+)
+from bayesband.core.jit_arguments import nodes
 from bayesband.core.observations import Observations
+from bayesband.core.outcomes import accepted_outcomes
 from bayesband.core.protocols import Policy, implements
 from bayesband.core.pytrees import static
 from bayesband.core.round import learn
 from bayesband.core.validation import Key, as_key, as_size, is_traced
 from bayesband.numerics.arrays import as_float
+from bayesband.numerics.backend import apply_if
+from bayesband.numerics.moments import Moments
 from bayesband.numerics.saved_names import saved_as
 from bayesband.policies.drift.sequential import SequentialWrapper
+
+_MAX_CANCELLATION = 2**16
 
 
 @saved_as("inner", "first", ("window", {"mean": "reward"}), "place", "is_full")
@@ -80,8 +93,10 @@ class Windowed(SequentialWrapper):
         can_downdate, features = hints.downdate(self.policy) is not None, None
         if arms.features is not None and not can_downdate:
             features = jnp.tile(as_float(arms.features[:1]), (self.size, 1))
+        zeros = jnp.zeros(self.size)
+        outcomes = dict.fromkeys(accepted_outcomes(self.policy, inner), zeros) or None
         window = Observations(
-            arm=jnp.zeros(self.size, int), features=features, mean=jnp.zeros(self.size)
+            arm=jnp.zeros(self.size, int), features=features, mean=zeros, outcomes=outcomes
         )
         return WindowedState(
             inner=inner,
@@ -119,7 +134,18 @@ class Windowed(SequentialWrapper):
         arm, reward = state.window.arm[state.slot, None], state.window.mean[state.slot, None]
         dropped = state.is_full * (jnp.ones(1) if row.count is None else row.count)
         inner = cast(hints.Method, hints.downdate(self.policy))(state.inner, arm, reward, dropped)
-        return self._write_to_window(state, row)._replace(inner=learn(self.policy, key, inner, row))
+        written = self._write_to_window(state, row)
+        left, inner = inner, learn(self.policy, key, inner, row)
+        support = self.reward_support
+        if np.isfinite(support.high - support.low) or not supports(self.policy, SupportsRestart):
+            return written._replace(inner=inner)
+
+        def relearn_window(inner: Any) -> Any:
+            blank = self._wrapped.restart(inner, jnp.ones(row.num_arms, bool))
+            return learn(self.policy, key, blank, written.window._replace(num_arms=row.num_arms))
+
+        swamped = (dropped[0] > 0) & _has_swamped(left, arm[0], reward[0])
+        return written._replace(inner=apply_if(swamped, relearn_window, inner))
 
     def _write_to_window(self, state: WindowedState, rows: Observations) -> WindowedState:
         """Write the rows that are not padding into the ring buffer. The inner state stays."""
@@ -128,7 +154,8 @@ class Windowed(SequentialWrapper):
         is_kept = is_real & (ranks >= num_new - self.size)
         slots = jnp.where(is_kept, (state.slot + ranks) % self.size, self.size)
         features = None if state.window.features is None else rows.features
-        new = Observations(arm=rows.arm, features=features, mean=rows.mean)
+        outcomes = rows.outcomes and {name: rows.outcomes[name] for name in state.window.outcomes}
+        new = Observations(arm=rows.arm, features=features, mean=rows.mean, outcomes=outcomes)
         window = jax.tree.map(
             lambda ring, x: ring.at[slots].set(x.astype(ring.dtype), mode="drop"),
             state.window,
@@ -138,3 +165,13 @@ class Windowed(SequentialWrapper):
         return state._replace(
             window=window, slot=(state.slot + num_new) % self.size, is_full=is_full
         )
+
+
+def _has_swamped(state: Any, arm: Array, dropped: Array) -> Array:
+    """Return whether a dropped reward was so large that its arm's total has lost its digits."""
+    moments = next((node for node in nodes(state) if isinstance(node, Moments)), None)
+    if moments is None:
+        return jnp.array(False)
+    is_exact = (dropped % 1 == 0) & (jnp.abs(dropped) <= _MAX_CANCELLATION)
+    dwarfs = jnp.abs(dropped) > _MAX_CANCELLATION * jnp.abs(moments.total[arm])
+    return dwarfs & ~is_exact & (moments.count[arm] > 0)

@@ -17,41 +17,75 @@ from jax.sharding import Mesh
 from bayesband.core import hints
 from bayesband.core.capabilities import health_of, posterior_of
 from bayesband.core.jit_arguments import unpack
+from bayesband.core.look import measure_shortfall, recommend
 from bayesband.core.pytrees import Frozen, static
+from bayesband.numerics.backend import select
 from bayesband.simulation.faults import Fault
 from bayesband.simulation.game import Game, Run
 from bayesband.simulation.runtime.blocks import choose_block_length, play_block
 from bayesband.simulation.runtime.devices import count_devices, is_cpu, map_shards
 from bayesband.simulation.runtime.interpolation import Interpolator, Knots, can_interpolate
 from bayesband.simulation.runtime.layout import Layout, find_batched
-from bayesband.simulation.runtime.logs import Entry, Logs
+from bayesband.simulation.runtime.logs import Entry, Logs, end_logs
 from bayesband.simulation.runtime.memory import measure_footprint
 
 
 class Batch(Frozen):
-    """Runs that have all played the rounds before `t`. `layout` says where their axis is."""
+    """Runs that have all played the rounds before `t`. `layout` says where their axis is.
+
+    In a game with a stopping rule, `final` holds each run as it was when it stopped, or else as it
+    is now, with the runs first in every array.
+    """
 
     runs: Run
     knots: Knots | None
     logs: Logs
     t: Array
     layout: Layout = static()
+    final: Run | None = None
+
+    @property
+    def has_fault(self) -> Array:
+        """Whether something has gone wrong in a run that had not stopped."""
+        return (self.runs if self.final is None else self.final).fault.happened.any()
+
+    def get_axes(self) -> "Batch":
+        """Return each array's axis of runs, which is None if all runs share the array."""
+        logs = jax.tree.map(lambda _: -1, self.logs)._replace(next_checkpoint=None)
+        return self._replace(
+            runs=self.layout.get_axes(self.runs),
+            knots=self.knots and Knots(None, None, -1),  # type: ignore[arg-type]
+            logs=logs,
+            t=None,
+            final=jax.tree.map(lambda _: 0, self.final),
+        )
+
+    def get_runs_first(self) -> Run:
+        """Return the runs as they are now, with the runs first in every array."""
+        axes, size = self.layout.get_axes(self.runs), self.logs.num_runs
+        return jax.vmap(lambda run: run, (axes,), axis_size=size)(self.runs)
 
 
 class BatchResult(NamedTuple):
     """What a finished batch leaves, with the runs first in every array.
 
-    `measured` is the sum of the game's measure up to each checkpoint. `Result` describes the rest.
+    `Result` describes each field but `fault`.
     """
 
     regret: Array
-    measured: Array | None
+    measures: Any
     choices: Array | None
     rewards: Array | None
+    outcomes: Any
+    probabilities: Array | None
     pulls: Array
     fault: Fault
     state: Any
     health: Any
+    stopped: Array | None = None
+    stopped_at: Array | None = None
+    recommended: Array | None = None
+    simple_regret: Array | None = None
 
 
 class JittedGame(NamedTuple):
@@ -76,17 +110,17 @@ class JittedGame(NamedTuple):
 
 
 def play_traced(
-    key: Array, game: Game, checkpoints: np.ndarray, num_runs: int, record: bool, mesh: Mesh | None
+    key: Array, game: Game, checkpoints: np.ndarray, num_runs: int, mesh: Mesh | None
 ) -> BatchResult:
     """Play whole games within the caller's traced code, as one batch on each device."""
     run, on_cpu = jax.eval_shape(game.start, key), is_cpu(mesh)
-    measure_footprint(run, num_runs, len(checkpoints), game.schedule.horizon * record)
+    measure_footprint(run, num_runs, len(checkpoints), game.num_recorded_rounds)
     jitted = JittedGame.from_traced(game)
 
     def play_batch(numbers: Array) -> BatchResult:
         rounds = jnp.asarray(checkpoints)
-        batch = start_batch(key, numbers, jitted, len(rounds), record, on_cpu)
-        return finish_batch(play_rounds(batch, jitted, rounds, rounds[-1] + 1), game)
+        batch = start_batch(key, numbers, jitted, len(rounds), on_cpu)
+        return finish_batch(play_rounds(batch, jitted, rounds, rounds[-1] + 1), game, rounds)
 
     def play_shard(numbers: Array) -> BatchResult:
         if on_cpu and plays_unbatched(game, run):
@@ -103,22 +137,23 @@ def plays_unbatched(game: Game, run: Run) -> bool:
 
 
 def start_batch(
-    key: Array, numbers: Array, jitted: JittedGame, num_checkpoints: int, record: bool, on_cpu: bool
+    key: Array, numbers: Array, jitted: JittedGame, num_checkpoints: int, on_cpu: bool
 ) -> Batch:
     """Return the runs with these numbers before their first round."""
     game, size, first = jitted.game, len(numbers), jnp.int32(1)
     start = jax.jit(lambda number: game.start(key, number))
     run = start.eval_shape(numbers[0])
-    logs = Logs.allocate(run, size, num_checkpoints, game.schedule.horizon * record)
+    logs = Logs.allocate(run, size, num_checkpoints, game.num_recorded_rounds)
     if on_cpu and plays_unbatched(game, run):
         layout = jitted.infer_layout(run, None, size, False)
-        return Batch(layout.cast(start(numbers[0])), None, logs, first, layout)
-
-    interpolates = on_cpu and _should_interpolate(game, run)
-    layout = jitted.infer_layout(run, find_batched(start, 0, numbers, size), size, interpolates)
-    runs = jax.vmap(lambda number: layout.cast(start(number)), 0, layout.get_axes(run))(numbers)
-    knots = _make_interpolator(game, runs, layout).init(size) if interpolates else None
-    return Batch(runs, knots, logs, first, layout)
+        batch = Batch(layout.cast(start(numbers[0])), None, logs, first, layout)
+    else:
+        interpolates = on_cpu and _should_interpolate(game, run)
+        layout = jitted.infer_layout(run, find_batched(start, 0, numbers, size), size, interpolates)
+        runs = jax.vmap(lambda number: layout.cast(start(number)), 0, layout.get_axes(run))(numbers)
+        knots = _make_interpolator(game, runs, layout).init(size) if interpolates else None
+        batch = Batch(runs, knots, logs, first, layout)
+    return batch if game.stop is None else batch._replace(final=batch.get_runs_first())
 
 
 def play_rounds(batch: Batch, jitted: JittedGame, checkpoints: Array, until: Array) -> Batch:
@@ -129,6 +164,18 @@ def play_rounds(batch: Batch, jitted: JittedGame, checkpoints: Array, until: Arr
     def over_runs(function: Callable[..., Run], *other_axes: int | None) -> Callable[..., Run]:
         return jax.vmap(function, (axes, *other_axes), axes) if is_batched else function
 
+    def measure_if_due(runs: Run, t: Array, logs: Logs) -> Run:
+        if game.measure is None:
+            return runs
+
+        def take_measure() -> tuple[Any, Fault]:
+            measured = over_runs(game.take_measure, None)(runs, t)
+            return measured.measured, measured.fault
+
+        is_due = t == checkpoints[logs.next_checkpoint]
+        measured, fault = jax.lax.cond(is_due, take_measure, lambda: (runs.measured, runs.fault))
+        return runs._replace(measured=measured, fault=fault)
+
     def play_one_round(batch: Batch) -> Batch:
         runs, knots, t, scores = batch.runs, batch.knots, batch.t, None
         if knots is not None:
@@ -136,52 +183,94 @@ def play_rounds(batch: Batch, jitted: JittedGame, checkpoints: Array, until: Arr
             knots = interpolator.update(knots, runs.state, runs.prior_count, runs.choice, t)
             scores = interpolator.interpolate(knots, t)
         runs = over_runs(jitted.play_round, None, 1)(runs, t, scores)
-        if game.measure is not None:
-            is_due = t == checkpoints[batch.logs.next_checkpoint]
-            take_measure = over_runs(game.take_measure, None)
-            runs = jax.lax.cond(is_due, take_measure, lambda runs, t: runs, runs, t)
+        runs = measure_if_due(runs, t, batch.logs)
         entry = jax.tree.map(_move_runs_last, Entry.of(runs), Entry.of(axes))
         logs = batch.logs.write_round(checkpoints, t, entry)
         return batch._replace(runs=runs, knots=knots, logs=logs, t=t + 1)
 
     def play_one_block(batch: Batch) -> Batch:
         first = batch.t
-        left = jnp.minimum(game.schedule.count_rounds_to_arrival(first), checkpoints[-1] - first)
+        # A measure is taken only between blocks.
+        end = checkpoints[-1 if game.measure is None else batch.logs.next_checkpoint]
+        left = jnp.minimum(game.schedule.count_rounds_to_arrival(first), end - first)
         last = first + jnp.minimum(left, block_length - 1)
         play = partial(play_block, game, block_length, first, last)
         runs, entry = jax.vmap(play, (axes,), (axes, -1))(batch.runs)
+        runs = measure_if_due(runs, last, batch.logs)
+        measured = jax.tree.map(_move_runs_last, runs.measured, axes.measured)
+        entry.at_checkpoints["measures"] = jax.tree.map(
+            lambda x: jnp.broadcast_to(x, (block_length, *x.shape[:-1], batch.logs.num_runs)),
+            measured,
+        )
         logs = batch.logs.write_block(checkpoints, first, last, entry)
         return batch._replace(runs=runs, logs=logs, t=last + 1)
 
     block_length = choose_block_length(game, layout.get_shapes(batch.runs), batch.logs.num_runs)
     step = play_one_block if is_batched and block_length > 1 else play_one_round
-    return jax.lax.while_loop(lambda batch: batch.t < until, step, batch)
+    if game.stop is None:
+        return jax.lax.while_loop(lambda batch: batch.t < until, step, batch)
+
+    def play_to_next_stop(batch: Batch) -> Batch:
+        """Play until another run stops. Copying a run only then costs the rounds nothing."""
+        final: Any = batch.final
+        is_live = final.stopped_at == 0
+
+        def goes_on(batch: Any) -> Array:
+            return (batch.t < until) & ~(is_live & (batch.runs.stopped_at > 0)).any()
+
+        batch = jax.lax.while_loop(goes_on, step, batch._replace(final=None))
+        return batch._replace(final=jax.vmap(select)(is_live, batch.get_runs_first(), final))
+
+    def has_live_runs(batch: Any) -> Array:
+        return (batch.t < until) & (batch.final.stopped_at == 0).any()
+
+    return jax.lax.while_loop(has_live_runs, play_to_next_stop, batch)
 
 
-def finish_batch(batch: Batch, game: Game) -> BatchResult:
+def finish_batch(batch: Batch, game: Game, checkpoints: Array) -> BatchResult:
     """Return the results of a batch. A run with a fault has NaN at every checkpoint."""
 
     def finish_run(run: Run, at_checkpoints: Any, in_rounds: Any) -> BatchResult:
+        ending = {}
+        if run.tally is not None:
+            stopped_at = jnp.int32(0) if run.stopped_at is None else run.stopped_at
+            last = jnp.where(stopped_at > 0, stopped_at, checkpoints[-1])
+            look = game.look(run, last)
+            row = recommend(look)
+            ending = {
+                "stopped": stopped_at > 0,
+                "stopped_at": last,
+                "recommended": look.arms.index[row],
+                "simple_regret": measure_shortfall(look.truth, look.arms, row),
+            }
+        if game.stop is not None:
+            run = run if game.measure is None else game.take_measure(run, last)
+            at_checkpoints, in_rounds = end_logs(
+                Entry(at_checkpoints, in_rounds), Entry.of(run), checkpoints, last
+            )
         return BatchResult(
             **jax.tree.map(lambda x: jnp.where(run.fault.happened, jnp.nan, x), at_checkpoints),
             **in_rounds,
+            **ending,
             pulls=run.pulls,
             fault=run.fault,
             health=health_of(game.policy, run.state),
-            state=None if in_rounds["choices"] is None else game.flush(run).state,
+            state=game.flush(run).state if game.recording.rounds else None,
         )
 
-    finish = jax.vmap(finish_run, (batch.layout.get_axes(batch.runs), -1, -1))
-    return finish(batch.runs, batch.logs.at_checkpoints, batch.logs.in_rounds)
+    runs, axes = batch.final, 0
+    if runs is None:
+        runs, axes = batch.runs, batch.layout.get_axes(batch.runs)
+    finish = jax.vmap(finish_run, (axes, -1, -1))
+    return finish(runs, batch.logs.at_checkpoints, batch.logs.in_rounds)
 
 
 def _should_interpolate(game: Game, run: Run) -> bool:
     """Return whether a CPU should interpolate scores. An accelerator solves all arms as fast.
 
-    Each round must change the evidence of one arm. A game with a measure keeps the exact scores,
-    since interpolated ones would change what a seed gives in `identify_best`.
+    Each round must change the evidence of one arm.
     """
-    is_eligible = game.is_plain and run.pending is None and game.measure is None
+    is_eligible = game.is_plain and run.pending is None
     return is_eligible and can_interpolate(game.policy, run.state, len(run.pulls))
 
 

@@ -27,8 +27,7 @@ def choose_block_length(game: Game, run: Run, num_runs: int) -> int:
     batch_size, longest = game.schedule.batch_size, min(_MAX_ROUNDS, _MAX_VALUES // values_a_round)
     if min(batch_size, longest) < _MIN_ROUNDS or hints.stores_rows(game.policy, run.state):
         return 1
-    # A measure may fall due within a block.
-    if game.measure is not None or not _keeps_env_state(game, run):
+    if not _keeps_env_state(game, run):
         return 1
     # A batch is cut into equal blocks, which are then rounded up to whole vectors.
     length = math.ceil(batch_size / math.ceil(batch_size / longest))
@@ -48,7 +47,7 @@ def play_block(game: Game, length: int, first: Array, last: Array, run: Run) -> 
 
     def play_alone(t: Array) -> tuple[Run, Any]:
         after, feedback = game.act(blank, t)
-        return after._replace(env_state=None, state=None), feedback
+        return after._replace(env_state=None, state=None, tally=None), feedback
 
     def accumulate(total: CompensatedSum, gap: Array) -> tuple[CompensatedSum, CompensatedSum]:
         total = total.plus(gap)

@@ -12,7 +12,6 @@ from jax import Array
 from jax.sharding import Mesh
 
 from bayesband.core import hints
-from bayesband.core.capabilities import accepted_rewards
 from bayesband.core.jit_arguments import unpack
 from bayesband.simulation.faults import raise_first_fault
 from bayesband.simulation.game import Game, Run
@@ -21,6 +20,7 @@ from bayesband.simulation.runtime.devices import is_cpu, take_local_copy
 from bayesband.simulation.runtime.memory import Plan, measure_footprint, plan_chunks
 from bayesband.simulation.runtime.programs import Programs, compile_programs
 from bayesband.simulation.runtime.progress import Segments, make_round_bar
+from bayesband.simulation.runtime.repacking import Chunk, repack
 
 # A CPU pads the checkpoints to this many, so that any number up to it shares compiled code.
 _PADDED_CHECKPOINTS = 200
@@ -35,50 +35,71 @@ def play_in_chunks(
     game: Game,
     checkpoints: np.ndarray,
     num_runs: int,
-    record: bool,
     mesh: Mesh | None,
     progress: bool | None,
 ) -> BatchResult:
     """Play `num_runs` runs, and raise at the first fault. The result's arrays may be NumPy's."""
     horizon, packed = game.schedule.horizon, game.pack()
     run = _start_run.eval_shape(key, packed)
-    plan, programs = _plan_and_compile(key, game, packed, run, checkpoints, num_runs, record, mesh)
+    plan, programs = _plan_and_compile(key, game, packed, run, checkpoints, num_runs, mesh)
 
     bar = make_round_bar(type(game.policy).__name__, num_runs * horizon, progress)
     bar_lock = threading.Lock()
-    segments = Segments(horizon, is_fixed=mesh is not None and mesh.is_multi_process)
-    support = accepted_rewards(game.policy, run.state)
+    segments = Segments(horizon, mesh is not None and mesh.is_multi_process, plan.group_size > 1)
+    supports = game.find_supports(run)
     collector = Collector(num_runs, len(checkpoints))
     device, x64 = jax.default_device.value, jax.enable_x64.value
     # For a single chunk on an accelerator, a trip to the host and back would take as long as it.
     stays_on_device = plan.chunk_size >= num_runs and not is_cpu(mesh)
+    on_device: list[BatchResult] = []
+    # The hosts of a mesh must all make the same calls. Once all runs stop, those return at once.
+    repacks = game.stop is not None and mesh is None
 
-    def play_chunk(first_run: int) -> BatchResult | None:
+    def start_chunk(first_run: int) -> Chunk:
+        # Padding repeats the last run.
+        numbers = np.minimum(first_run + np.arange(plan.chunk_size), num_runs - 1)
+        return Chunk(programs.start(first_run), numbers)
+
+    def finish_chunk(chunk: Chunk) -> None:
+        result = take_local_copy(mesh, programs.finish(chunk.batch))
+        if np.any(result.fault.has_nan_score_at_once):
+            game.explain_nan(key)
+        raise_first_fault(result.fault, chunk.numbers, game.policy, supports)
+        if stays_on_device:
+            on_device.append(jax.tree.map(lambda x: x[:num_runs], result))
+        else:
+            collector.add(chunk.numbers, result)
+
+    def play_group(runs: range) -> None:
         # JAX's settings are local to a thread.
         with jax.enable_x64(x64), jax.default_device(device):
-            batch = programs.start(first_run)
+            chunks = list(map(start_chunk, runs[:: plan.chunk_size]))
             for rounds in segments:
-                batch = programs.play(batch, rounds.stop)
-                batch.t.block_until_ready()
+                for position, (batch, numbers) in enumerate(chunks):
+                    chunks[position] = Chunk(programs.play(batch, rounds.stop), numbers)
+                    chunks[position].batch.t.block_until_ready()
+                chunks, over = repack(chunks) if repacks else (chunks, [])
+                for chunk in over:
+                    finish_chunk(chunk)
                 with bar_lock:
-                    bar.update(len(rounds) * min(plan.chunk_size, num_runs - first_run))
-            chunk = take_local_copy(mesh, programs.finish(batch))
-            if np.any(chunk.fault.has_nan_score_at_once):
-                game.explain_nan(key)
-            raise_first_fault(chunk.fault, first_run, game.policy, support)
-            if stays_on_device:
-                return jax.tree.map(lambda x: x[:num_runs], chunk)
-            collector.add(first_run, chunk)
-            return None
+                    bar.update(
+                        len(runs) * ((rounds.stop if chunks else horizon + 1) - rounds.start)
+                    )
+                if not chunks:
+                    return
+            for chunk in chunks:
+                finish_chunk(chunk)
 
+    size = plan.chunk_size * plan.group_size
+    groups = [range(first, min(first + size, num_runs)) for first in range(0, num_runs, size)]
     with bar, ThreadPoolExecutor(plan.num_threads) as pool:
         try:
-            jobs = [pool.submit(play_chunk, first) for first in range(0, num_runs, plan.chunk_size)]
-            results = [_wait_for(job) for job in jobs]
+            for job in [pool.submit(play_group, runs) for runs in groups]:
+                _wait_for(job)
         finally:
             segments.cancel()
             pool.shutdown(cancel_futures=True)
-    return results[0] if stays_on_device else collector.finish()
+    return on_device[0] if stays_on_device else collector.finish()
 
 
 def _plan_and_compile(
@@ -88,15 +109,14 @@ def _plan_and_compile(
     run: Run,
     checkpoints: np.ndarray,
     num_runs: int,
-    record: bool,
     mesh: Mesh | None,
 ) -> tuple[Plan, Programs]:
     """Return a plan that fits in memory, and its programs. `run` is the shapes of one run."""
     horizon, unbatched = game.schedule.horizon, is_cpu(mesh) and plays_unbatched(game, run)
-    footprint = measure_footprint(run, num_runs, len(checkpoints), horizon * record)
+    footprint = measure_footprint(run, num_runs, len(checkpoints), game.num_recorded_rounds)
     padding = max(_PADDED_CHECKPOINTS - len(checkpoints), 0) if is_cpu(mesh) else 0
     padded = np.pad(checkpoints, (0, padding), "edge")
-    compile_for = partial(compile_programs, key, packed, padded, num_runs, record, mesh)
+    compile_for = partial(compile_programs, key, packed, padded, num_runs, mesh)
 
     def plan_for(scratch: int) -> Plan:
         return plan_chunks(footprint._replace(scratch=scratch), num_runs, horizon, mesh, unbatched)
@@ -126,15 +146,15 @@ class Collector:
         self._arrays: Any = None
         self._key_impls: Any = None
 
-    def add(self, first_run: int, chunk: BatchResult) -> None:
-        """Copy in a chunk, less the runs and checkpoints that are padding."""
+    def add(self, numbers: np.ndarray, chunk: BatchResult) -> None:
+        """Copy in the runs with these numbers, less the checkpoints that are padding."""
         parts = jax.tree.map(
             lambda x: np.asarray(jax.random.key_data(x) if _is_key(x) else x), chunk
         )
-        regret, measured = jax.tree.map(
-            lambda x: x[:, : self._num_checkpoints], (parts.regret, parts.measured)
+        regret, measures = jax.tree.map(
+            lambda x: x[:, : self._num_checkpoints], (parts.regret, parts.measures)
         )
-        parts = parts._replace(regret=regret, measured=measured)
+        parts = parts._replace(regret=regret, measures=measures)
         with self._lock:
             if self._arrays is None:
                 self._key_impls = jax.tree.map(
@@ -142,7 +162,7 @@ class Collector:
                 )
                 self._arrays = jax.tree.map(self._allocate, parts)
         for whole, part in zip(jax.tree.leaves(self._arrays), jax.tree.leaves(parts), strict=True):
-            whole[first_run : first_run + len(part)] = part[: self._num_runs - first_run]
+            whole[numbers] = part
 
     def finish(self) -> BatchResult:
         """Return the results, in which the JAX keys of a policy's state are keys again."""

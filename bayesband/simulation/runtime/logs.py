@@ -1,5 +1,6 @@
 """What a batch of runs records as it plays."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,10 +19,14 @@ class Entry(NamedTuple):
     @classmethod
     def of(cls, run: Run) -> "Entry":
         """Return what is logged of a run. It also reads the run's shapes, or its batch axes."""
-        measured = None if run.measured is None else run.measured.value
         return cls(
-            at_checkpoints={"regret": run.regret.value, "measured": measured},
-            in_rounds={"choices": run.choice, "rewards": run.reward},
+            at_checkpoints={"regret": run.regret.value, "measures": run.measured},
+            in_rounds={
+                "choices": run.choice,
+                "rewards": run.reward,
+                "outcomes": run.outcomes,
+                "probabilities": run.probabilities,
+            },
         )
 
 
@@ -37,10 +42,9 @@ class Logs(NamedTuple):
         """Return empty logs for runs with these shapes. With `num_rounds=0` no round is logged."""
 
         def allocate_rows(values: dict[str, Any], length: int) -> dict[str, Any]:
-            return jax.tree.map(
-                lambda x: jnp.zeros((length, *x.shape, num_runs), x.dtype) if length else None,
-                values,
-            )
+            if not length:
+                return dict.fromkeys(values)
+            return jax.tree.map(lambda x: jnp.zeros((length, *x.shape, num_runs), x.dtype), values)
 
         entry = Entry.of(run)
         return cls(
@@ -99,6 +103,29 @@ class Logs(NamedTuple):
         )
 
 
+def end_logs(logs: Entry, final: Entry, checkpoints: Array, last: Array) -> Entry:
+    """Return one run's logs as if it had played no round after `last`.
+
+    Later checkpoints keep its `final` values. Later rounds hold -1 for a choice, and otherwise 0.
+    """
+
+    def replace(is_late: Array, log: Array, value: Any) -> Array:
+        return jnp.where(is_late.reshape(-1, *[1] * (log.ndim - 1)), value, log)
+
+    def blank(log: Array) -> Array:
+        return replace(jnp.arange(len(log)) >= last, log, -1 if log.dtype.kind == "i" else 0)
+
+    return Entry(
+        jax.tree.map(
+            partial(replace, checkpoints >= last), logs.at_checkpoints, final.at_checkpoints
+        ),
+        jax.tree.map(blank, logs.in_rounds),
+    )
+
+
 def _update(logs: dict[str, Any], values: dict[str, Any], write: Any) -> dict[str, Any]:
     """Return `write(log, value)` for each log that is kept."""
-    return {name: None if log is None else write(log, values[name]) for name, log in logs.items()}
+    return {
+        name: None if log is None else jax.tree.map(write, log, values[name])
+        for name, log in logs.items()
+    }

@@ -21,18 +21,28 @@ class Footprint(NamedTuple):
         state: what it carries from round to round.
         result: what it adds to the result.
         scratch: what a round needs besides, which only the compiler knows.
+        may_stop: whether a rule may stop it early.
     """
 
     state: int
     result: int
     scratch: int = 0
+    may_stop: bool = False
 
 
 class Plan(NamedTuple):
-    """How many runs a chunk has over all its devices, and how many chunks are played at once."""
+    """How the runs are cut up.
+
+    Attributes:
+        chunk_size: how many runs a chunk has, over all its devices.
+        num_threads: how many groups of chunks are played at once.
+        group_size: how many chunks advance together, so that those of their runs that have not
+            stopped can be repacked.
+    """
 
     chunk_size: int
     num_threads: int
+    group_size: int = 1
 
 
 class _Limits(NamedTuple):
@@ -52,6 +62,8 @@ _VECTOR_LANES = 8
 # Studies share compiled code if their chunks have one size. Padding to it must cost far less than
 # compiling. Such costs are counted as bytes of state times rounds.
 _STANDARD_SIZES, _MAX_PADDING_COST = (1, 2, 8, 32, 128, 512), 2**27
+# The last chunk of a group plays on for its slowest run, so a group is several small chunks.
+_MIN_REPACKED_RUNS, _MIN_GROUP_SIZE, _MAX_GROUP_SIZE = 128, 4, 32
 # From this cost on, the largest chunks save more time than compiling takes.
 _LONG_STUDY_COST = 2**33
 # A round whose scratch is more than this many times its state is counted by its scratch.
@@ -63,14 +75,14 @@ def measure_footprint(
 ) -> Footprint:
     """Return the footprint of a run with these shapes, or refuse a study that would not fit."""
     entry = Entry.of(run)
-    state = _count_bytes((run.state, run.pending, run.pulls, run.moments))
+    state = _count_bytes((run.state, run.pending, run.pulls, run.tally))
     result = _count_bytes(run.pulls) + num_checkpoints * _count_bytes(entry.at_checkpoints)
     if recorded_rounds:
         result += _count_bytes(run.state) + recorded_rounds * _count_bytes(entry.in_rounds)
     remedy = "fewer runs" + (", or leave out record=True" if recorded_rounds else " or checkpoints")
     _require_memory(f"The results of {num_runs:,} runs", result * num_runs, remedy)
     _require_memory("One run", state, "a shorter horizon, delay or feedback_every, or fewer arms")
-    return Footprint(state, result)
+    return Footprint(state, result, may_stop=run.stopped_at is not None)
 
 
 def plan_chunks(
@@ -89,19 +101,28 @@ def plan_chunks(
         limits.scratch_bytes // max(footprint.scratch, 1),
     )
     largest = 1 if unbatched else max(1, fitting)
-    # Each worker gets as many shards, all of one size, so that little of the last one is padding.
     per_worker = math.ceil(num_runs / (num_threads * count_devices(mesh)))
+    repacks = footprint.may_stop and mesh is None and is_cpu(mesh) and not unbatched
+    if repacks:
+        largest = min(
+            largest, max(_MIN_REPACKED_RUNS, 2 ** (per_worker // _MIN_GROUP_SIZE - 1).bit_length())
+        )
+    # Each worker gets as many shards, all of one size, so that little of the last one is padding.
     shard = math.ceil(per_worker / math.ceil(per_worker / largest))
     if shard > 8 * _VECTOR_LANES:
         shard += -shard % _VECTOR_LANES
 
     sizes = [size for size in _STANDARD_SIZES if size <= largest]
+    sizes += [largest] * (repacks and largest == 2 * _MIN_REPACKED_RUNS)
     standard = next((size for size in sizes if size >= per_worker), sizes[-1])
     cost = horizon * max(footprint.state, footprint.scratch // _SCRATCH_PER_STATE)
     is_cheap = -per_worker % standard * cost <= _MAX_PADDING_COST
     if is_cpu(mesh) and is_cheap and per_worker * cost < _LONG_STUDY_COST:
         shard = standard
-    return Plan(shard * count_devices(mesh), min(num_threads, math.ceil(num_runs / shard)))
+    held = shard * (2 * footprint.state + footprint.result)
+    group_size = min(math.ceil(per_worker / shard), _MAX_GROUP_SIZE, limits.result_bytes // held)
+    num_threads = min(num_threads, math.ceil(num_runs / shard))
+    return Plan(shard * count_devices(mesh), num_threads, max(1, group_size * repacks))
 
 
 def _find_limits(accelerator: Any) -> _Limits:

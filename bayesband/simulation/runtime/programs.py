@@ -34,7 +34,9 @@ _SINGLE_THREADED = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _MAX_SINGLE_THREADED_RUNS = 4096
 _WIDEST_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
-# Inspecting compiled code takes longer than a short game, so it is done once for each jaxpr.
+# Fetching compiled code from JAX's caches, or inspecting it, takes longer than a short game. So
+# both are done once for each jaxpr, and forgotten when JAX forgets that.
+_compiled: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 _inspections: weakref.WeakKeyDictionary[Any, tuple[int, bool]] = weakref.WeakKeyDictionary()
 
 
@@ -61,7 +63,6 @@ def compile_programs(
     packed: Game,
     checkpoints: np.ndarray,
     num_runs: int,
-    record: bool,
     mesh: Mesh | None,
     chunk_size: int,
 ) -> Programs:
@@ -72,28 +73,43 @@ def compile_programs(
     )
     # Only the start needs the horizon and, if the final state is recorded, the finish.
     playing = packed.drop_horizon()
-    finishing = packed if record else playing
+    finishing = packed if packed.recording.rounds else playing
+    if key.committed:
+        # Only the start reads the key, and must not follow it to another device than the rest use.
+        words = np.asarray(jax.random.key_data(key))
+        key = jax.random.wrap_key_data(jnp.asarray(words), impl=jax.random.key_impl(key))
     study = key, packed, np.int32(num_runs)
-    statics = chunk_size, len(checkpoints), record, mesh, on_cpu
-    # Tracing holds Python's lock and compiling does not, so each program compiles meanwhile.
-    # XLA uses every core for one, so two at once would only add up their memory.
-    with ThreadPoolExecutor(1) as pool:
-        opening = _start_chunk.trace(*study, any_number, *statics)
-        jobs = [pool.submit(_lower(opening).compile)]
-        jobs += [
-            pool.submit(_lower(_finish_chunk.trace(opening.out_info, finishing, mesh)).compile)
-        ]
-        loop = _play_chunk.trace(opening.out_info, playing, checkpoints, any_number, mesh)
-        jobs += [pool.submit(_lower(loop).compile, options if on_cpu else None)]
-    start, finish, play = (job.result() for job in jobs)
-    if loop.jaxpr not in _inspections:
-        scratch = play.memory_analysis().temp_size_in_bytes // (chunk_size // count_devices(mesh))
-        _inspections[loop.jaxpr] = scratch, "lapack_" in play.as_text()
-    scratch, calls_lapack = _inspections[loop.jaxpr]
+    statics = chunk_size, len(checkpoints), mesh, on_cpu
+    opening = _start_chunk.trace(*study, any_number, *statics)
+
+    def compile_all() -> tuple[Any, ...]:
+        # Tracing holds Python's lock and compiling does not, so each program compiles meanwhile.
+        # XLA uses every core for one, so two at once would only add up their memory.
+        with ThreadPoolExecutor(1) as pool:
+            jobs = [pool.submit(_lower(opening).compile)]
+            closing = _finish_chunk.trace(opening.out_info, finishing, checkpoints, mesh)
+            jobs += [pool.submit(_lower(closing).compile)]
+            loop = _play_chunk.trace(opening.out_info, playing, checkpoints, any_number, mesh)
+            jobs += [pool.submit(_lower(loop).compile, options if on_cpu else None)]
+        start, finish, play = (job.result() for job in jobs)
+        if loop.jaxpr not in _inspections:
+            scratch = play.memory_analysis().temp_size_in_bytes
+            scratch //= chunk_size // count_devices(mesh)
+            _inspections[loop.jaxpr] = scratch, "lapack_" in play.as_text()
+        return start, finish, play, *_inspections[loop.jaxpr]
+
+    # A jaxpr tells everything about the programs but the devices on which their arguments lie.
+    places = tuple(
+        (x.sharding, x.committed) for x in jax.tree.leaves(study) if isinstance(x, Array)
+    )
+    known = _compiled.setdefault(opening.jaxpr, {})
+    if places not in known:
+        known[places] = compile_all()
+    start, finish, play, scratch, calls_lapack = known[places]
     return Programs(
         start=lambda first_run: start(*study, np.int32(first_run)),
         play=lambda batch, until: play(batch, playing, checkpoints, np.int32(until)),
-        finish=lambda batch: finish(batch, finishing),
+        finish=lambda batch: finish(batch, finishing, checkpoints),
         scratch=scratch,
         calls_lapack=calls_lapack,
     )
@@ -104,7 +120,7 @@ def _lower(traced: Any) -> Any:
     return traced.lower()
 
 
-@jax.jit(static_argnums=range(4, 9))
+@jax.jit(static_argnums=range(4, 8))
 def _start_chunk(
     key: Array,
     packed: Game,
@@ -112,13 +128,12 @@ def _start_chunk(
     first_run: Array,
     size: int,
     num_checkpoints: int,
-    record: bool,
     mesh: Mesh | None,
     on_cpu: bool,
 ) -> Batch:
     def start(numbers: Array) -> Batch:
         game = JittedGame.from_packed(packed)
-        batch = start_batch(key, numbers, game, num_checkpoints, record, on_cpu)
+        batch = start_batch(key, numbers, game, num_checkpoints, on_cpu)
         return add_device_axis(mesh, batch)
 
     # Padding repeats the last run, so it can meet no fault of its own.
@@ -132,7 +147,7 @@ def _play_chunk(
 ) -> Batch:
     def play(batch: Batch) -> Batch:
         # After a fault the call will raise, so no more rounds are played.
-        stop = jnp.where(batch.runs.fault.happened.any(), 0, until)
+        stop = jnp.where(batch.has_fault, 0, until)
         batch = play_rounds(batch, JittedGame.from_packed(packed), checkpoints, stop)
         return add_device_axis(mesh, batch)
 
@@ -140,5 +155,5 @@ def _play_chunk(
 
 
 @jax.jit(static_argnames="mesh")
-def _finish_chunk(batch: Batch, packed: Game, mesh: Mesh | None) -> BatchResult:
-    return map_devices(mesh, lambda batch: finish_batch(batch, unpack(packed)), batch)
+def _finish_chunk(batch: Batch, packed: Game, checkpoints: Array, mesh: Mesh | None) -> BatchResult:
+    return map_devices(mesh, lambda batch: finish_batch(batch, unpack(packed), checkpoints), batch)

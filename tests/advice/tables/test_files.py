@@ -137,13 +137,17 @@ def test_a_day_picks_its_timestamps():
     assert_same(bb.advise(BY_DEVICE.assign(day=times), where={"day": "2025-03-01"}))
 
 
+# Arrow 17 lacks the small one.
+SMALL_DECIMAL = getattr(pa, "decimal32", pa.decimal128)(5, 2)
+
+
 @pytest.mark.parametrize(
     "column",
     [
         pd.cut([1, 5], 2),
         np.float16([1, 2]),
         pd.array(["x", "y"], pd.ArrowDtype(pa.string_view())),
-        pd.array([decimal.Decimal(1), decimal.Decimal(2)], pd.ArrowDtype(pa.decimal32(5, 2))),
+        pd.array([decimal.Decimal(1), decimal.Decimal(2)], pd.ArrowDtype(SMALL_DECIMAL)),
         [np.ones(2), np.ones(3)],
         [{"a": 1}, 7],
         [1j, 2j],

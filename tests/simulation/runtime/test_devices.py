@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -20,6 +21,9 @@ if cluster:
     jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address)
 from tests.simulation.runtime.test_devices import games
 assert jax.device_count() == 2
+if not cluster:
+    from tests.simulation.runtime.test_devices import play_with_arguments_on_each_device
+    play_with_arguments_on_each_device()
 np.savez(path, *games(jax.devices(), everything=bool(cluster)))
 """
 
@@ -29,6 +33,8 @@ def games(devices, everything):
     env, model = bb.envs.Bernoulli([0.1, 0.5, 0.4]), bb.BetaBernoulli()
     options = {"horizon": 40, "record": True, "devices": devices}
     results = [bb.simulate(3, bb.Thompson(model), env, num_runs=4101, **options)]
+    rule = bb.stopping.Budget("reward", 15)
+    results.append(bb.simulate(3, bb.UCB1(), env, num_runs=301, stop=rule, **options).choices)
     if everything:
         results.append(bb.simulate(3, bb.BayesUCB(model), env, num_runs=1, **options))
         faulty = bb.IndexPolicy(lambda count, mean, variance, t: (0.99 - mean) ** 0.5)
@@ -36,6 +42,17 @@ def games(devices, everything):
             bb.simulate(3, faulty, env, num_runs=7, **options)
         results.append(str(refusal.value))
     return jax.tree.leaves(results)
+
+
+def play_with_arguments_on_each_device():
+    """These games have one jaxpr, and must not all get the first one's compiled code."""
+    key, means, pulls = jax.random.key(0), np.array([0.1, 0.5]), []
+    for device in jax.devices():
+        put = partial(jax.device_put, device=device)
+        for some_key, some_means in (put(key), means), (key, put(means)):
+            env = bb.envs.Bernoulli(some_means)
+            pulls.append(bb.simulate(some_key, bb.UCB1(), env, horizon=9).pulls.tolist())
+    assert pulls == pulls[:1] * 4
 
 
 def assert_same_runs(folder, *processes, everything=False):

@@ -4,6 +4,7 @@ import re
 import warnings
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
@@ -14,7 +15,29 @@ from tests.support import KEY, slow_unless
 
 BERNOULLI = bb.envs.Bernoulli(np.linspace(0.1, 0.6, 6))
 LINEAR = bb.envs.Linear(np.random.default_rng(0).normal(size=(6, 3)), [1, 0, 0])
+WIDE = bb.envs.Linear(np.random.default_rng(0).normal(size=(200, 16)), np.ones(16))
+COSTLY = bb.envs.Outcomes(reward=BERNOULLI, cost=BERNOULLI)
+PER_COST = bb.Utility(
+    bb.Outcomes(reward=bb.BetaBernoulli(), cost=bb.BetaBernoulli()), bb.PerCost("cost")
+)
+OPTIONS = {
+    "slates": {"select": bb.TopK(2)},
+    "budget": {"stop": bb.stopping.Budget("cost", 3)},
+    "transport": {"stop": bb.stopping.GLR(0.1)},
+}
 GAMES = {
+    "wide": (bb.BayesUCB(bb.GaussianLinear()), WIDE),
+    "wide Thompson": (bb.Thompson(bb.GaussianLinear()), WIDE),
+    "clicks": (
+        bb.Thompson(bb.LogisticLinear(per_arm=True)),
+        bb.envs.Contextual(np.eye(3), family="bernoulli"),
+    ),
+    "quadrature": (bb.InformationDirected(bb.BetaBernoulli(), quadrature=True), BERNOULLI),
+    "wide, per arm": (bb.LinUCB(), WIDE),
+    "Gaussian process": (bb.BayesUCB(bb.GaussianProcess(length_scale=[1, 2])), LINEAR),
+    "budget": (bb.Thompson(PER_COST), COSTLY),
+    "transport": (bb.TopTwoThompson(bb.BetaBernoulli(), challenger="transport"), BERNOULLI),
+    "floored": (bb.Floored(bb.Thompson(bb.BetaBernoulli()), 0.05), BERNOULLI),
     "Bayes-UCB": (bb.BayesUCB(bb.BetaBernoulli()), BERNOULLI),
     "Thompson": (bb.Thompson(bb.BetaBernoulli()), BERNOULLI),
     "information-directed": (bb.InformationDirected(bb.BetaBernoulli()), BERNOULLI),
@@ -44,11 +67,19 @@ def as_on_a_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize("name", slow_unless(GAMES, ["Thompson", "linear"]))
-def test_games_lower_to_cuda_in_full_precision_and_without_cpu_workarounds(name, as_on_a_gpu):
+def test_games_lower_to_cuda_in_full_precision_and_without_cpu_workarounds(
+    name, as_on_a_gpu, monkeypatch
+):
     policy, env = GAMES[name]
-    select = bb.TopK(2) if name == "slates" else None
+    if name == "Gaussian process":
+        # Its fit on the host is a callback, which only a real CUDA backend can lower.
+        monkeypatch.setattr(
+            jax,
+            "pure_callback",
+            lambda _, shapes, *args, **options: jax.tree.map(jax.numpy.zeros_like, shapes),
+        )
     with warnings.catch_warnings(action="ignore"):  # So short a game may be too little for NUTS.
-        result = bb.simulate(KEY, policy, env, horizon=5, num_runs=3, select=select)
+        result = bb.simulate(KEY, policy, env, horizon=5, num_runs=3, **OPTIONS.get(name, {}))
     assert result.valid.all()
     assert len(as_on_a_gpu) == 3
     code = "".join(t.lower(lowering_platforms=("cuda",)).as_text() for t in as_on_a_gpu)
@@ -56,7 +87,7 @@ def test_games_lower_to_cuda_in_full_precision_and_without_cpu_workarounds(name,
     assert "optimization_barrier" not in code
     assert "lapack" not in code
     products = re.findall(r"stablehlo\.dot_general.*", code)
-    assert products or GAMES[name][1] is BERNOULLI
+    assert products or GAMES[name][1] in (BERNOULLI, COSTLY) or name == "clicks"
     assert all("HIGHEST, HIGHEST" in product for product in products)
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import bayesband as bb
 from bayesband import expected_loss, probability_best
-from bayesband.analysis.best_arm import summarize_arms
+from bayesband.agent.reports import summarize_arms
 from tests.quadrature import by_quadrature
 
 THREE = bb.Arms.independent(3)
@@ -72,7 +72,7 @@ def test_means_near_a_billion(counts):
     means = 1e9 + scales * [0, 1, 0.5]
     probability, loss = by_quadrature(stats.t, np.subtract(counts, 1), means - 1e9, scales)
     with jax.enable_x64():
-        table = summarize_arms(0, fit_reference(means, counts, 1.0), THREE, "abc", counts)
+        table = summarize_arms(fit_reference(means, counts, 1.0), THREE, "abc", counts)
     np.testing.assert_allclose(table.probability_best, probability, atol=0.002)
     np.testing.assert_allclose(table.expected_loss, loss, rtol=0.01)
 
@@ -126,11 +126,9 @@ def test_posteriors_without_width_tie(value):
 def test_arms_with_too_little_data_are_left_out():
     with jax.enable_x64():
         table = summarize_arms(
-            0, fit_reference([9, 1, 0], [1, 2, 5], 2.0), THREE, [None, 1, 2.5], [1, 2, 5]
+            fit_reference([9, 1, 0], [1, 2, 5], 2.0), THREE, [None, 1, 2.5], [1, 2, 5]
         )
-        nothing = summarize_arms(
-            0, fit_reference([0, 0, 0], [0, 1, 1], 0.0), THREE, "abc", [0, 1, 1]
-        )
+        nothing = summarize_arms(fit_reference([0, 0, 0], [0, 1, 1], 0.0), THREE, "abc", [0, 1, 1])
     assert list(table)[:5] == ["arm", "count", "mean", "lower", "upper"]
     assert list(map(repr, table.arm)) == ["None", "1", "2.5"]
     assert table.iloc[0, 2:].isna().all()

@@ -1,7 +1,6 @@
 """Each arm's probability of being best and its expected loss, under any posterior."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,26 +9,23 @@ from jax import Array
 from jaxtyping import Float
 
 from bayesband.core import hints
-from bayesband.core.arms import Arms, availability
+from bayesband.core.arms import Arms, are_known_distinct, availability
 from bayesband.core.jit_arguments import pack, unpack
 from bayesband.core.protocols import Posterior
 from bayesband.core.validation import Key, as_key, is_traced, require_methods
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.backend import is_tracing, map_leading, while_loop, xp
 from bayesband.numerics.layout import call_unfused
-from bayesband.numerics.maximum import FINE, largest_of, tails
-
-if TYPE_CHECKING:
-    import pandas
+from bayesband.numerics.maximum import FINE, ROUGH_TAILS, largest_of, roughly_largest_of, tails
 
 _TARGET_STANDARD_ERROR = 0.0005
 _MIN_DRAWS, _MAX_BATCH_SIZE = 2**15, 2**12
 # A value is one row of one draw. The first limit bounds memory, and the second bounds time.
 _MAX_VALUES_PER_BATCH, _MAX_VALUES = 2**17, 2**30
-_INTERVAL_TAIL = 0.025
+_NUM_ROUGH_DRAWS = 1024
 
 
-class _Comparison(NamedTuple):
+class Comparison(NamedTuple):
     """Each row's probability of being best and its expected loss, both `float[n]`."""
 
     probability_best: Array
@@ -70,7 +66,7 @@ def probability_best(key: Key, posterior: Posterior, arms: Arms) -> Float[Array,
     >>> bb.probability_best(0, bb.fit(0, bb.BetaBernoulli(), arms, [1, 0]), arms).tolist()
     [0.833, 0.167]
     """
-    return _compare_rows(key, posterior, arms, needs_mean=False).probability_best
+    return compare_rows(key, posterior, arms, needs_mean=False).probability_best
 
 
 def expected_loss(key: Key, posterior: Posterior, arms: Arms) -> Float[Array, " n"]:
@@ -97,41 +93,21 @@ def expected_loss(key: Key, posterior: Posterior, arms: Arms) -> Float[Array, " 
     >>> bb.expected_loss(0, bb.fit(0, bb.BetaBernoulli(), arms, [1, 0]), arms).tolist()
     [0.033, 0.367]
     """
-    return _compare_rows(key, posterior, arms, needs_mean=True).expected_loss
+    return compare_rows(key, posterior, arms, needs_mean=True).expected_loss
 
 
-def summarize_arms(
-    key: Key, posterior: Posterior, arms: Arms, names: Sequence[Any], counts: Any
-) -> "pandas.DataFrame":
-    """Return a table of each row's mean, central 95% interval, P(best) and expected loss.
+def compare_for_rule(posterior: Posterior, arms: Arms) -> Comparison:
+    """Return both figures for a stopping rule. In compiled code they are rough and quick.
 
-    `names` and `counts` have an entry for each row, except for any padding at the end. A figure is
-    NaN where there is too little data.
+    Draws are always made under one key, since a rule that is asked often would otherwise stop on
+    their noise.
     """
-    import pandas
-
-    comparison = _compare_rows(key, posterior, arms, needs_mean=False)
-    loss = comparison.expected_loss
-    if np.isnan(loss).all():
-        loss = expected_loss(key, posterior, arms)
-    columns = {
-        "mean": posterior.mean(arms),
-        "lower": posterior.upper_quantile(arms, 1 - _INTERVAL_TAIL),
-        "upper": posterior.upper_quantile(arms, _INTERVAL_TAIL),
-        "probability_best": comparison.probability_best,
-        "expected_loss": loss,
-    }
-    table = pandas.DataFrame(
-        {name: np.asarray(column, float)[: len(names)] for name, column in columns.items()}
-    )
-    table = table.where(np.isfinite(table))
-    # Left to itself, pandas would turn the names 1 and 2.5 into floats, and None into NaN.
-    table.insert(0, "arm", pandas.Series(list(names), dtype=object))
-    table.insert(1, "count", np.asarray(counts))
-    return table
+    if not is_tracing():
+        return compare_rows(0, posterior, arms, needs_mean=False)
+    return _compare(as_key(0), posterior, arms, availability(arms), jnp.array(False), is_rough=True)
 
 
-def _compare_rows(key: Key, posterior: Posterior, arms: Arms, *, needs_mean: bool) -> _Comparison:
+def compare_rows(key: Key, posterior: Posterior, arms: Arms, *, needs_mean: bool) -> Comparison:
     """Check the arguments, and return both figures from one computation.
 
     With `needs_mean`, a row without a finite mean is left out of the comparison. Otherwise it
@@ -163,53 +139,70 @@ def _compare_rows(key: Key, posterior: Posterior, arms: Arms, *, needs_mean: boo
 
 
 @jax.jit
-def _compare_packed(key: Array, packed: Any, arms: Arms, needs_mean: Array) -> _Comparison:
+def _compare_packed(key: Array, packed: Any, arms: Arms, needs_mean: Array) -> Comparison:
     return _compare(key, unpack(packed), arms, availability(arms), needs_mean)
 
 
 def _compare(
-    key: Array, posterior: Any, arms: Arms, available: Any, needs_mean: Any
-) -> _Comparison:
+    key: Array,
+    posterior: Any,
+    arms: Arms,
+    available: Any,
+    needs_mean: Any,
+    is_rough: bool = False,
+) -> Comparison:
     """Return both figures. The leader is the compared row with the highest posterior mean."""
-    mean = xp.asarray(posterior.mean(arms), float)
+    estimate = hints.estimate_mean(posterior) if is_rough else None
+    mean = xp.asarray(estimate(key, arms) if estimate else posterior.mean(arms), float)
     independent = hints.independent(posterior)
-    tail_grid = xp.asarray(tails(FINE)) if independent else xp.full(1, 0.5)
-    quantiles = map_leading(lambda tail: posterior.upper_quantile(arms, tail), tail_grid, FINE)
+    if independent:
+        tail_grid = xp.asarray(ROUGH_TAILS if is_rough else tails(FINE), float)
+        quantiles = map_leading(lambda tail: posterior.upper_quantile(arms, tail), tail_grid, FINE)
+    elif is_rough:
+        # One draw shows whether a posterior is improper, and costs far less than a median.
+        quantiles = posterior.sample(key, arms)[None]
+    else:
+        quantiles = posterior.upper_quantile(arms, 0.5)[None]
     quantiles, has_mean = xp.asarray(quantiles, float), xp.isfinite(mean)
     is_proper = xp.isfinite(quantiles).any(axis=0) & (has_mean | ~needs_mean)
     is_compared = is_proper & available
     leader = xp.argmax(xp.where(is_compared & has_mean, mean, -xp.inf))
 
     if independent:
-        probability, leader_loss = _integrate(quantiles.T, arms, is_compared, leader)
+        integrate = roughly_largest_of if is_rough else largest_of
+        probability, leader_loss = _integrate(integrate, quantiles.T, arms, is_compared, leader)
     else:
-        probability, leader_loss = _estimate_by_sampling(key, posterior, arms, is_compared, leader)
+        probability, leader_loss = _estimate_by_sampling(
+            key, posterior, arms, is_compared, leader, _NUM_ROUGH_DRAWS if is_rough else _MAX_VALUES
+        )
     # Losses differ exactly as the means do, so only the leader's has to be estimated.
     loss = leader_loss + (mean[leader] - mean)
     has_loss = is_proper & has_mean & is_compared.any() & xp.all(has_mean, where=is_compared)
     probability = xp.where(available, xp.where(is_proper, probability, xp.nan), 0)
-    return _Comparison(probability, xp.where(has_loss, loss, xp.nan))
+    return Comparison(probability, xp.where(has_loss, loss, xp.nan))
 
 
 def _integrate(
-    quantiles: Array, arms: Arms, is_compared: Array, leader: Array
+    integrate: Any, quantiles: Array, arms: Arms, is_compared: Array, leader: Array
 ) -> tuple[Array, Array]:
     """Return each row's probability of being best, and the leader's loss, by quadrature."""
     # Rows of one arm are one variable, so only the first of them is integrated.
     rows = jnp.arange(len(is_compared))
+    if are_known_distinct(arms):
+        return integrate(quantiles, is_compared, leader)
     first = jax.ops.segment_min(jnp.where(is_compared, rows, len(rows)), arms.index, arms.num_arms)
     copies = jax.ops.segment_sum(is_compared.astype(int), arms.index, arms.num_arms)
     first, copies = first[arms.index], copies[arms.index]
-    probability, leader_loss = largest_of(quantiles, rows == first, first[leader])
+    probability, leader_loss = integrate(quantiles, rows == first, first[leader])
     return probability[first] / copies, leader_loss
 
 
 def _estimate_by_sampling(
-    key: Array, posterior: Any, arms: Arms, is_compared: Array, leader: Array
+    key: Array, posterior: Any, arms: Arms, is_compared: Array, leader: Array, max_draws: int
 ) -> tuple[Array, Array]:
     """Return each row's probability of being best, and the leader's loss, from joint draws."""
     num_rows = len(is_compared)
-    batch_size = min(max(_MAX_VALUES_PER_BATCH // num_rows, 1), _MAX_BATCH_SIZE)
+    batch_size = min(max(_MAX_VALUES_PER_BATCH // num_rows, 1), _MAX_BATCH_SIZE, max_draws)
 
     if is_tracing():
 
@@ -240,7 +233,8 @@ def _estimate_by_sampling(
         probability = totals.wins / totals.num_draws
         variance = xp.max(probability * (1 - probability)) / totals.num_draws
         is_imprecise = (totals.num_draws < _MIN_DRAWS) | (variance > _TARGET_STANDARD_ERROR**2)
-        return is_imprecise & (totals.num_draws < _MAX_VALUES // num_rows) & is_compared.any()
+        is_allowed = totals.num_draws < min(max_draws, _MAX_VALUES // num_rows)
+        return is_imprecise & is_allowed & is_compared.any()
 
     start = _DrawTotals(xp.int32(0), xp.zeros(num_rows), xp.zeros(()))
     totals = while_loop(needs_more_draws, add_batch, start)
