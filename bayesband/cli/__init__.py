@@ -13,6 +13,7 @@ from bayesband.cli.cache import enable_compilation_cache
 _COMMANDS = {
     "compare": "compare policies in simulation",
     "advise": "read an experiment's results and say what to play next",
+    "plan": "say how long a test must run, and compare ways to run it",
     "reproduce": "redo published figures",
 }
 
