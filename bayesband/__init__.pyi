@@ -19,6 +19,7 @@ from .inference.mcmc.nuts import NUTS
 from .inference.outcomes import Outcomes
 from .inference.smc.engine import SMC
 from .inference.utility import Utility
+from .live.experiment import LiveExperiment
 from .models.beta_bernoulli import BetaBernoulli
 from .models.gamma_exponential import GammaExponential
 from .models.gamma_poisson import GammaPoisson
@@ -94,6 +95,7 @@ __all__ = [
     "InformationDirected",
     "Laplace",
     "LinUCB",
+    "LiveExperiment",
     "LogisticLinear",
     "Look",
     "NormalGamma",
