@@ -87,7 +87,7 @@ def mantel_haenszel(users, total, squares):
 def as_table(reward, users, total, squares):
     day, arm = np.nonzero(users > (reward == "revenue"))
     n, x, xx = (cells[day, arm] for cells in (users, total, squares))
-    table = {"day": np.datetime64("2025-03-03") + day, "arm": arm, "users": n}
+    table = {"day": np.datetime64("2025-03-03") + day.astype("m8[D]"), "arm": arm, "users": n}
     if reward == "clicks":
         return pd.DataFrame(table | {"total": x})
     return pd.DataFrame(table | {"mean": x / n, "variance": (xx - x**2 / n).clip(0) / (n - 1)})
@@ -148,7 +148,7 @@ def read_users(rng, kind, number=2000):
 def make_clean_log(rng, size=4000):
     """Return a sound log with 20 unused columns, of which some predict the reward."""
     table = {"id": rng.permutation(size), "seen": np.sort(rng.integers(14 * 86400, size=size))}
-    table["seen"] = np.datetime64("2025-03-03T00:00:00") + table["seen"]
+    table["seen"] = np.datetime64("2025-03-03T00:00:00") + table["seen"].astype("m8[s]")
     for number in 2, 2, 3, 5, 8, 20, 50, 300, 1500:
         table[f"c{len(table)}"] = np.char.add(
             "v", (number * rng.random(size) ** 2 // 1).astype(str)

@@ -146,11 +146,13 @@ PROBLEMS = {
 }
 
 
-def fit_eagerly(engine, seed, problem):
+def fit_eagerly(engine, seed, problem, outcomes=None):
     """Return the means, or None after a refusal, and whether the fit was flagged."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            posterior = bb.fit(seed, engine, problem.played, problem.reward, count=problem.count)
+            posterior = bb.fit(
+                seed, engine, problem.played, problem.reward, count=problem.count, outcomes=outcomes
+            )
         except ValueError:
             return None, True
     return posterior.mean(problem.arms), any(x.category is UserWarning for x in caught)
@@ -210,11 +212,12 @@ def count_false_alarms(name, num_fits, num_rows=60):
     arms = bb.Arms.from_features(np.c_[rng.normal(size=(6, 2)), np.ones(6)])
     played = arms.take(np.arange(num_rows) % 6)
     env, engine = bb.envs.FromModel(model, played), recommend(name, model).for_arms(played)
-    draw = jax.jit(lambda key: env.step(jax.random.fold_in(key, 1), env.init(key, 1), 1)[1].rewards)
+    draw = jax.jit(lambda key: env.step(jax.random.fold_in(key, 1), env.init(key, 1), 1)[1])
     flags = []
     for seed in range(num_fits):
-        problem = Problem(model, played, draw(jax.random.key(seed)), None, arms, None, None)
-        flags.append(fit_eagerly(engine, seed, problem)[1])
+        drawn = draw(jax.random.key(seed))
+        problem = Problem(model, played, drawn.rewards, None, arms, None, None)
+        flags.append(fit_eagerly(engine, seed, problem, drawn.outcomes)[1])
     return sum(flags)
 
 

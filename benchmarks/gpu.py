@@ -10,7 +10,7 @@ from functools import partial
 import jax
 
 import bayesband as bb
-from benchmarks import policies
+from benchmarks import policies, wide
 from benchmarks.games import (
     FEATURES,
     HORIZON,
@@ -54,19 +54,29 @@ def list_games():
     standard, linear = bb.envs.Bernoulli(MEANS), bb.envs.Linear(FEATURES, THETAS[0])
     for name, inference, env in [
         ("Discounted", bb.Discounted(bb.BetaBernoulli(), 0.99), standard),
+        ("GaussianProcess", bb.GaussianProcess(length_scale=[1, 3]), linear),
+        ("32 features", bb.GaussianLinear(), bb.envs.Linear(*wide.draw_arms(100, 32))),
         ("SpikeSlabLinear", bb.SpikeSlabLinear(), linear),
         ("Gibbs", bb.Gibbs(bb.SpikeSlabLinear()), linear),
         ("NUTS", bb.NUTS(pooled, refit_every=50), bb.envs.Bernoulli([0.02, 0.1, 0.3])),
         ("SMC", bb.SMC(pooled), bb.envs.Bernoulli([0.02, 0.1, 0.3])),
+        ("Laplace", bb.Laplace(pooled), bb.envs.Bernoulli([0.02, 0.1, 0.3])),
         (
-            "Laplace",
+            "LogisticLinear",
             bb.LogisticLinear(per_arm=True),
             bb.envs.Contextual(THETAS, family="bernoulli"),
         ),
     ]:
         yield f"BayesUCB, {name}", bb.BayesUCB(inference), env, 40, 16, {}
     thompson, drifting = bb.Thompson(bb.BetaBernoulli()), bb.envs.Piecewise([MEANS, MEANS[::-1]])
+    costly = bb.envs.Outcomes(reward=standard, cost=bb.envs.Bernoulli(MEANS[::-1]))
+    outcomes = bb.Outcomes(reward=bb.BetaBernoulli(), cost=bb.BetaBernoulli())
+    budgeted = bb.Thompson(bb.Utility(outcomes, bb.PerCost("cost")))
+    transport = bb.TopTwoThompson(bb.BetaBernoulli(), challenger="transport")
     for name, policy, env, options in [
+        ("budget", budgeted, costly, {"stop": bb.stopping.Budget("cost", 50)}),
+        ("T3C under GLR", transport, standard, {"stop": bb.stopping.GLR(0.1)}),
+        ("Floored", bb.Floored(thompson, 0.01), standard, {}),
         ("top 3", thompson, standard, {"select": bb.TopK(3)}),
         ("cascade", thompson, bb.envs.Cascade(MEANS), {"select": bb.TopK(3)}),
         ("late feedback", thompson, standard, {"feedback_every": 50, "delay": 20}),

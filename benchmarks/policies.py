@@ -40,9 +40,14 @@ def list_games():
     contextual = named(bb.LinUCB(), bb.HybridLinUCB(5))
     beta, logistic = bb.BetaBernoulli(), bb.envs.Contextual(THETAS, family="bernoulli")
     expensive = named(bb.TopTwoThompson(beta), bb.InformationDirected(beta))
+    cheaper = {
+        "TopTwoThompson, transport": bb.TopTwoThompson(beta, challenger="transport"),
+        "InformationDirected, quadrature": bb.InformationDirected(beta, quadrature=True),
+    }
     return [
         ("Bernoulli", bb.envs.Bernoulli(MEANS), RUNS, classics | bayesian(beta)),
         ("Bernoulli", bb.envs.Bernoulli(MEANS), 256, expensive),
+        ("Bernoulli", bb.envs.Bernoulli(MEANS), 1024, cheaper),
         ("2 Bernoulli", bb.envs.Bernoulli(MEANS[:2]), RUNS, named(bb.BayesOptimal())),
         ("Gaussian", bb.envs.Gaussian(10 * MEANS), RUNS, normal),
         ("Poisson", bb.envs.Independent(poisson), RUNS, bayesian(bb.GammaPoisson())),

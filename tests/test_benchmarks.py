@@ -31,7 +31,7 @@ def play_exact_process(rng, horizon):
     return regret
 
 
-@pytest.mark.headline
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_the_particle_filter_has_the_regret_of_the_exact_posterior():
     rng, keys = np.random.default_rng(0), jax.random.split(jax.random.key(0), 100)
