@@ -1,7 +1,6 @@
 """Each built-in model over few and many arms, features and runs, in CPU time beside NumPy."""
 
 import itertools
-import time
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from benchmarks.games import require_same_regret, simulate
 from benchmarks.peers import grid as peers
 from benchmarks.peers import wide
 from benchmarks.timing import print_header, print_row
-from benchmarks.wide import draw_arms
+from benchmarks.wide import draw_arms, time_cpu
 
 ARMS, FEATURES, RUNS = (4, 1000), (4, 32, 512), (1, 32, 1000)
 # A cell is left out if a round of all its runs would touch more numbers than this.
@@ -107,21 +106,16 @@ def list_cells():
 
 def measure(game, runs):
     """Return NumPy's CPU time over ours, each the less of two turns, and our µs a round."""
-    from threadpoolctl import threadpool_limits
-
     horizon = int(np.clip(NUMBERS_A_GAME // (runs * (game.numbers + 100)), *HORIZONS))
-    players = partial(simulate, game.policy, game.env), game.peer
-    times, regrets = np.zeros((2, 2)), [players[0](horizon, runs), None]
-    with threadpool_limits(1):
-        for turn, side in np.ndindex(2, 2):
-            start, regrets[side] = time.process_time(), players[side](horizon, runs)
-            times[turn, side] = time.process_time() - start
+    plays = partial(simulate, game.policy, game.env), game.peer
+    players = [partial(play, horizon, runs) for play in plays]
+    players[0]()
+    (ours, theirs), regrets = time_cpu(players, 2)
     # NumPy does not refit clicks, and its Bayes-UCB does not break ties at random.
     is_alike = not isinstance(game.policy.inference, bb.LogisticLinear)
     if runs > 1 and is_alike and isinstance(game.policy, bb.Thompson):
         require_same_regret(*regrets, "NumPy")
     jax.clear_caches()
-    ours, theirs = times.min(axis=0)
     return theirs / ours, ours / horizon / runs * 1e6
 
 

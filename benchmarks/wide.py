@@ -13,6 +13,7 @@ from benchmarks.peers import wide as peers
 from benchmarks.timing import print_header, print_row
 
 NUM_POINTS, LENGTH_SCALE, NOISE = 1000, 0.1, 0.3
+NUM_TURNS = 8
 
 
 def draw_arms(num_arms, size):
@@ -67,23 +68,23 @@ def pay_curve(arms, reward=None, *, truth):
     )
 
 
-def time_cpu(play):
-    """Return the least CPU time of three calls, and the regrets."""
-    times = []
-    for _ in range(3):
-        start, regrets = time.process_time(), np.asarray(play())
-        times.append(time.process_time() - start)
-    return min(times), regrets
+def time_cpu(players, num_turns):
+    """Return each player's least CPU time, and its regrets. They take turns, as the pace drifts."""
+    from threadpoolctl import threadpool_limits
+
+    times, regrets = np.zeros((num_turns, len(players))), [None] * len(players)
+    with threadpool_limits(1):
+        for turn, side in np.ndindex(times.shape):
+            start, regrets[side] = time.process_time(), players[side]()
+            times[turn, side] = time.process_time() - start
+    return times.min(axis=0), regrets
 
 
 def report():
-    from threadpoolctl import threadpool_limits
-
     print_header("game", "runs", "µs a round", "times NumPy", "regret", "NumPy's")
     for name, policy, env, horizon, runs, peer in list_games():
-        with threadpool_limits(1):
-            ours, regrets = time_cpu(partial(simulate, policy, env, horizon, runs))
-            theirs, their_regrets = time_cpu(partial(peer, horizon, runs))
+        players = partial(simulate, policy, env, horizon, runs), partial(peer, horizon, runs)
+        (ours, theirs), (regrets, their_regrets) = time_cpu(players, NUM_TURNS)
         require_same_regret(regrets, their_regrets, "NumPy")
         figures = f"{ours / horizon / runs * 1e6:.3g}", f"{theirs / ours:.2f}"
         print_row(name, runs, *figures, format_mean(regrets), format_mean(their_regrets))

@@ -19,10 +19,11 @@ from bayesband.envs.rounds import (
 )
 from bayesband.numerics.arrays import as_float
 from bayesband.numerics.glm import INVERSE_LINKS
-from bayesband.numerics.layout import call_unfused
+from bayesband.numerics.layout import batch_last, call_unfused
 from bayesband.numerics.noise import Noise, split_key
 from bayesband.numerics.poisson_draws import sample_poisson
-from bayesband.numerics.products import vecdot
+from bayesband.numerics.products import elementwise, vecdot
+from bayesband.numerics.stacks import transform
 
 
 @implements(Environment)
@@ -60,13 +61,18 @@ class Contextual(SharedNoise, Stateless):
         require_option(self._name("family"), self.family, ["gaussian", *INVERSE_LINKS])
         if self.contexts is not None:
             self._set(contexts=as_table_or_function(self._name("contexts"), self.contexts))
-        require_width(self, self.theta, jax.eval_shape(self._rows, jax.random.key(0)).shape[1])
+        context = jax.eval_shape(self._context, jax.random.key(0))
+        require_width(self, self.theta, jax.eval_shape(self._rows, context).shape[1])
 
     def _round(self, key: Array, t: Array) -> Round:
         context_key, reward_key = split_key(key, 2)
-        rows = self._rows(context_key)
-        linear = vecdot(rows, as_float(self.theta))
-        means = linear if self.family == "gaussian" else INVERSE_LINKS[self.family](linear)
+        context, theta = self._draw_context(context_key), as_float(self.theta)
+        rows = self._rows(context)
+        is_one_product = theta.ndim == 2 and context.shape == theta.shape[1:]
+        linear = batch_last(transform)(theta, context) if is_one_product else vecdot(rows, theta)
+        means = (
+            linear if self.family == "gaussian" else elementwise(INVERSE_LINKS[self.family], linear)
+        )
         noise = Noise.of(reward_key, self._noise_shape(means))
         if self.family == "gaussian":
             rewards = means + self.noise_scale * noise.jax_normal()
@@ -76,10 +82,12 @@ class Contextual(SharedNoise, Stateless):
             rewards = sample_poisson(reward_key, means)
         return stochastic_round(Arms.from_features(rows), means, rewards)
 
-    def _rows(self, key: Array) -> Array:
-        # Otherwise XLA would draw the context again for each arm's row.
+    def _draw_context(self, key: Array) -> Array:
         context = self._context(key)
-        context = call_unfused(jnp.asarray, context) if context.size else jnp.zeros(context.shape)
+        # Otherwise XLA would draw the context again for each arm's row.
+        return call_unfused(jnp.asarray, context) if context.size else jnp.zeros(context.shape)
+
+    def _rows(self, context: Array) -> Array:
         parts = [context] if self.arm_features is None else [as_float(self.arm_features), context]
         counts = {len(table) for table in (*parts, self.theta) if table.ndim == 2}
         if len(counts) != 1 or context.ndim not in (1, 2):

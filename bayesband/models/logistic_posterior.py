@@ -29,7 +29,9 @@ from bayesband.numerics.backend import (
     is_tracing,
     matmul,
     segment_max,
+    set_at,
     special,
+    take,
     xp,
 )
 from bayesband.numerics.noise import noise_for
@@ -114,14 +116,16 @@ class LogisticPosterior(SteppedPosterior):
 
     def refit(self, key: Array) -> Self:
         rows, scale = self._read_clicks(self.rows.rows), xp.asarray(self.scale, float)
-        tiles = Tiles.of(rows.group, rows.trials > 0, len(scale))
-        start = jax.tree.map(
-            lambda x, y: xp.where(self._is_lost, x, y), logistic.make_prior(scale), self.gaussian
-        )
-        gaussian, is_found = logistic_refit.find_modes(start, scale, rows, tiles)
-        probes = self._select_probes(gaussian, rows, tiles)
-        divergence, error = logistic_refit.check(key, gaussian, scale, rows, tiles, probes)
-        error = xp.where(is_found, error, xp.inf)
+        prior = logistic.make_prior(scale)
+        start = jax.tree.map(lambda x, y: xp.where(self._is_lost, x, y), prior, self.gaussian)
+        if len(rows.group) >= len(scale):
+            gaussian, divergence, error = self._fit(key, start, scale, rows)
+        else:
+            # Most groups have no row, and a fit would cost each d³ to find its prior again.
+            groups, rows = rows.renumber(len(scale))
+            some = take((start, scale), xp.minimum(groups, len(scale) - 1))
+            fitted, divergence, error = self._fit(key, *some, rows)
+            gaussian = jax.tree.map(lambda x, y: set_at(x, groups, y), prior, fitted)
         return self._with_gaussian(gaussian)._replace(
             health=self.health.after(scale.size, divergence, error, xp.array(False)),
             schedule=self.schedule.invalidate_if(~xp.isfinite(gaussian.centre).all()),
@@ -158,8 +162,7 @@ class LogisticPosterior(SteppedPosterior):
         return self._replace(tracked=tracked)
 
     def _predict_shared(self, features: Array) -> tuple[Array, Array]:
-        level, gradient = logistic.predict(self.gaussians.table, 0, features)
-        return level, vecdot(gradient, gradient)
+        return logistic.predict_moments(self.gaussians.table, 0, features)
 
     @property
     def _is_lost(self) -> Array:
@@ -169,10 +172,20 @@ class LogisticPosterior(SteppedPosterior):
     def _with_gaussian(self, gaussian: Gaussian) -> Self:
         return self._replace(gaussians=logistic.Gaussians.of(gaussian))
 
+    def _fit(
+        self, key: Array, start: Gaussian, scale: Array, rows: logistic.Clicks
+    ) -> tuple[Gaussian, Array, Array]:
+        """Return the Gaussians at the modes, and their check's divergence and error."""
+        tiles = Tiles.of(rows.group, rows.trials > 0, len(scale))
+        gaussian, is_found = logistic_refit.find_modes(start, scale, rows, tiles)
+        probes = self._select_probes(gaussian, rows, tiles)
+        divergence, error = logistic_refit.check(key, gaussian, scale, rows, tiles, probes)
+        return gaussian, divergence, xp.where(is_found, error, xp.inf)
+
     def _select_probes(self, gaussian: Gaussian, clicks: logistic.Clicks, tiles: Tiles) -> Array:
         """Return each arm's latest row or, if theta is shared, the least certain and a late one."""
         if self.engine.model.per_arm:
-            latest = segment_max(tiles.rows.max(axis=1), tiles.group, len(self.scale))
+            latest = segment_max(tiles.rows.max(axis=1), tiles.group, len(gaussian.centre))
             return clicks.features[latest, None]
         arms = select_probe_arms(self.structure, self.rows.rows, _MAX_PROBED_ARMS, _NUM_PROBED_ROWS)
         _, features = self._read_design(arms.index, arms.features)
@@ -200,11 +213,11 @@ class LogisticPosterior(SteppedPosterior):
         if not self.engine.model.per_arm:
             theta = matvec(table[0], xp.append(noise_for(key, centre.shape[1:]).normal(), 1))
             return elementwise(special.expit, dot_rows(features, theta))
-        level, gradient = logistic.predict(self.gaussians.table, group, features)
-        variance = vecdot(gradient, gradient)
         score = take_rows(noise_for(key, centre.shape[:1]).normal(), group)
         if are_known_distinct(arms):
-            return elementwise(_find_rate, level, variance, score)
+            return elementwise(_find_rate, *logistic.predict_moments(table, group, features), score)
+        level, gradient = logistic.predict(table, group, features)
+        variance = vecdot(gradient, gradient)
         # An arm's first row takes the arm's score, and its other rows are drawn given that one.
         first = len(group) - segment_max(len(group) - xp.arange(len(group)), group, len(centre))
         line = (gradient / xp.sqrt(xp.where(variance > 0, variance, 1))[:, None])[first[group]]
@@ -238,8 +251,8 @@ class LogisticPosterior(SteppedPosterior):
         if (tracked := self.tracked) is not None and is_tracing():
             found = tracked.read(arms.index, features, tracked.is_current, self._predict_shared)
             return elementwise(_find_rate, *found, score)
-        level, gradient = logistic.predict(self.gaussians.table, group, features)
-        return elementwise(_find_rate, level, vecdot(gradient, gradient), score)
+        moments = logistic.predict_moments(self.gaussians.table, group, features)
+        return elementwise(_find_rate, *moments, score)
 
     def _read_rows(self, arms: Arms) -> tuple[Array, Array]:
         return self._read_design(arms.index, arms.features)

@@ -31,7 +31,9 @@ def vecmat(vector: Any, matrix: Any) -> Any:
     """Return `vector @ matrix`."""
     if backend.is_tracing() and (vector.ndim, matrix.ndim) == (1, 2) and len(vector) >= _MIN_PAIRED:
         return _multiply_one(vector, matrix)
-    return matmul(vector[..., None, :], matrix)[..., 0, :]
+    if not backend.is_tracing() or matrix.shape[-1] > _MAX_SUMMED:
+        return backend.matmul(vector[..., None, :], matrix)[..., 0, :]
+    return call_unfused(lambda x, y: (x[..., None] * y).sum(axis=-2), vector, matrix)
 
 
 def matvec(matrix: Any, vector: Any) -> Any:

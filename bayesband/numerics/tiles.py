@@ -13,7 +13,7 @@ from jax import Array
 
 from bayesband.numerics.backend import is_tracing, repeat_for_batch, segment_sum, set_at, xp
 
-_MIN_LENGTH, _MAX_LENGTH, _RANKED_AT_ONCE = 16, 512, 32
+_MIN_LENGTH, _MAX_LENGTH, _WINDOW = 16, 512, 32
 # The host takes so many tiles at a time that its arrays have about this many entries.
 _HOST_ENTRIES = 2**20
 
@@ -47,13 +47,9 @@ class Tiles(NamedTuple):
                 padded.reshape(number, length), xp.zeros(number, int), rows.max() // length + 1
             )
         group = xp.where(is_used, group, num_groups)
-        rank, sizes = _rank_within_groups(group, num_groups)
-        lengths = (sizes + length - 1) // length
-        starts = xp.cumsum(lengths) - lengths
-        slots = starts[xp.minimum(group, num_groups - 1)] * length + rank
-        slots = xp.where(is_used, slots, number * length)
-        rows = set_at(xp.full(number * length, -1), slots, xp.arange(size)).reshape(number, length)
-        return cls(rows, xp.minimum(group[rows[:, 0]], num_groups - 1), lengths.sum())
+        sort = _sort_by_windows if is_tracing() else _sort_on_host
+        rows, used = sort(group, num_groups, number, length)
+        return cls(rows, xp.minimum(group[rows[:, 0]], num_groups - 1), used)
 
     def sum_by_group(self, term: Callable[[Array, Array], Any], start: Any, width: int) -> Any:
         """Add `term(group, rows)` of every tile to its group's entries in the pytree `start`.
@@ -79,24 +75,39 @@ class Tiles(NamedTuple):
         return totals
 
 
-def _rank_within_groups(group: Array, num_groups: int) -> tuple[Array, Array]:
-    """Return how many earlier rows share each row's group, and the size of each group."""
-    size = len(group)
-    if not is_tracing():
-        sizes, rank = segment_sum(np.ones(size, int), group, num_groups + 1), np.empty(size, int)
-        firsts = np.repeat(np.cumsum(sizes) - sizes, sizes)
-        rank[np.argsort(group, stable=True)] = np.arange(size) - firsts
-        return rank, sizes[:-1]  # type: ignore[return-value]
-    padded = jnp.pad(group, (0, -size % _RANKED_AT_ONCE), constant_values=num_groups)
-    windows = padded.reshape(-1, _RANKED_AT_ONCE)
-    is_earlier = np.triu(np.ones((_RANKED_AT_ONCE, _RANKED_AT_ONCE), bool), 1)
+def _find_first_slots(sizes: Array, length: int) -> tuple[Array, Array]:
+    """Return where each group's first tile begins, and how many tiles all groups take."""
+    lengths = (sizes + length - 1) // length
+    return (xp.cumsum(lengths) - lengths) * length, lengths.sum()
 
-    def rank_window(number: Array, last: tuple[Array, Array]) -> tuple[Array, Array]:
-        (ranks, sizes), window = last, windows[number]
-        rank = sizes[window] + jnp.sum(is_earlier & (window[:, None] == window), axis=0, dtype=int)
-        return ranks.at[number].set(rank), sizes.at[window].add(1, mode="drop")
 
-    used = jnp.max(jnp.where(group < num_groups, jnp.arange(size) // _RANKED_AT_ONCE + 1, 0))
-    start = jnp.zeros(windows.shape, int), jnp.zeros(num_groups, int)
-    ranks, sizes = repeat_for_batch(used, rank_window, start)
-    return ranks.ravel()[:size], sizes
+def _sort_on_host(group: Any, num_groups: int, number: int, length: int) -> tuple[Any, Any]:
+    """Return the `rows` and `used` of `number` tiles. An unused row's group is `num_groups`."""
+    sizes = segment_sum(np.ones(len(group), int), group, num_groups)
+    firsts, used = _find_first_slots(sizes, length)
+    order = np.argsort(group, stable=True)[: sizes.sum()]
+    rows = np.full(number * length, -1)
+    rows[np.arange(len(order)) + np.repeat(firsts - np.cumsum(sizes) + sizes, sizes)] = order
+    return rows.reshape(number, length), used
+
+
+def _sort_by_windows(group: Array, num_groups: int, number: int, length: int) -> tuple[Any, Any]:
+    """Do as `_sort_on_host` does, by a counting sort that ends at the last row in use."""
+    windows = jnp.pad(group, (0, -len(group) % _WINDOW), constant_values=num_groups)
+    windows = windows.reshape(-1, _WINDOW)
+    num_windows = jnp.max(jnp.where(group < num_groups, jnp.arange(len(group)) // _WINDOW + 1, 0))
+    is_earlier = np.triu(np.ones((_WINDOW, _WINDOW), bool), 1)
+
+    def count(at: Array, counts: Array) -> Array:
+        return counts.at[windows[at]].add(1, mode="drop")
+
+    def place(at: Array, last: tuple[Array, Array]) -> tuple[Array, Array]:
+        (rows, free), window = last, windows[at]
+        rank = jnp.sum(is_earlier & (window[:, None] == window), axis=0, dtype=int)
+        slots = jnp.where(window < num_groups, free[window] + rank, len(rows))
+        return set_at(rows, slots, at * _WINDOW + jnp.arange(_WINDOW)), count(at, free)
+
+    sizes = repeat_for_batch(num_windows, count, jnp.zeros(num_groups, int))
+    firsts, used = _find_first_slots(sizes, length)
+    rows, _ = repeat_for_batch(num_windows, place, (jnp.full(number * length, -1), firsts))
+    return rows.reshape(number, length), used

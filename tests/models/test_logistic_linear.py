@@ -90,6 +90,21 @@ def test_so_is_each_of_a_compiled_batch_whose_logs_differ_in_length(name):
         assert_close(read_log_odds(posterior, played.take(rows)), expected, 0.01)
 
 
+@few_rows
+@pytest.mark.parametrize("compiled", slow_unless([False, True], [False], [True]))
+def test_among_more_arms_than_rows_those_without_a_row_keep_their_prior(compiled):
+    model, (played, clicks) = bb.LogisticLinear(2, per_arm=True), draw_log(2, 40, num_arms=12)
+    played = bb.Arms(7 + 25 * played.index, 300, played.features)
+    arms = bb.Arms.from_features(np.tile([1, -0.5], (300, 1)))
+
+    def fit():
+        return model.prior(0, played, 40).update(0, played, clicks)
+
+    posterior = jax.jit(fit)() if compiled else fit()
+    assert posterior.rows.capacity < 300
+    assert_close(read_log_odds(posterior, arms), find_textbook(model, played, clicks, arms), 0.01)
+
+
 @pytest.mark.headline
 def test_collinear_features_and_huge_counts_keep_their_digits():
     model = bb.LogisticLinear(intercept=True)

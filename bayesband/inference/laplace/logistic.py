@@ -14,8 +14,8 @@ from jax import Array
 from bayesband.inference.laplace.gaussian import Gaussian
 from bayesband.numerics import backend
 from bayesband.numerics.arrays import take_rows
-from bayesband.numerics.backend import special, take, xp
-from bayesband.numerics.products import matvec, unfused, vecmat
+from bayesband.numerics.backend import segment_max, set_at, take, xp
+from bayesband.numerics.products import matmul, matvec, unfused, vecmat
 from bayesband.numerics.saved_names import saved_as
 from bayesband.numerics.sums import add_dithered
 from bayesband.numerics.tracking import Tracked
@@ -63,19 +63,46 @@ class Clicks(NamedTuple):
         rows = take(self, positions)
         return rows._replace(trials=xp.where(positions >= 0, rows.trials, 0))
 
+    def renumber(self, num_groups: int) -> tuple[Array, "Clicks"]:
+        """Return the groups that have trials, and the rows with their groups' positions in those.
+
+        The groups are padded with `num_groups` to as many as there are rows.
+        """
+        size = len(self.group)
+        has_trials = segment_max(self.trials, self.group, num_groups) > 0
+        position = xp.where(has_trials, xp.cumsum(has_trials) - 1, size)
+        groups = set_at(xp.full(size, num_groups), position, xp.arange(num_groups))
+        return groups, self._replace(group=position[self.group])
+
     def find_slopes(self, log_odds: Array) -> tuple[Array, Array]:
         """Return the log likelihood's derivative, and its curvature."""
-        p, q = special.expit(log_odds), special.expit(-log_odds)
+        p, q = find_chances(log_odds)
         return self.trials * (self.rate * q - (1 - self.rate) * p), self.trials * p * q
+
+
+def find_chances(log_odds: Array) -> tuple[Array, Array]:
+    """Return the chances of success and of failure, each to full precision."""
+    odds = xp.exp(-xp.abs(log_odds))
+    larger = 1 / (1 + odds)
+    return larger * xp.where(log_odds > 0, 1, odds), larger * xp.where(log_odds > 0, odds, 1)
 
 
 def predict(table: Array, group: Any, features: Array) -> tuple[Array, Array]:
     """Return each row's mean log odds, and its whitened gradient, whose length is their spread."""
-    if len(table) == 1:
-        both = backend.matmul(features, table[0])
-    else:
-        both = vecmat(features, take_rows(table, group))
+    both = _multiply(table, group, features)
     return both[:, -1], both[:, :-1]
+
+
+def predict_moments(table: Array, group: Any, features: Array) -> tuple[Array, Array]:
+    """Return the mean and the variance of each row's log odds."""
+    both = _multiply(table, group, features)
+    return both[:, -1], unfused(lambda x: xp.square(x[:, :-1]).sum(axis=1), both)
+
+
+def _multiply(table: Array, group: Any, features: Array) -> Array:
+    if len(table) == 1:
+        return backend.matmul(features, table[0])
+    return vecmat(features, take_rows(table, group))
 
 
 def step(state: State, row: Clicks) -> State:
@@ -94,10 +121,9 @@ def step(state: State, row: Clicks) -> State:
     lost = curvature / (narrowing * (1 + narrowing))
     gain = matvec(own, whitened)
     shift = gain * slope + carried
-    # Stored apart, this is not computed again for each entry of the root.
-    change = unfused(jnp.multiply, -lost, whitened)
     # Fused with the write, a read of the old Gaussian would make XLA copy all of them.
-    moved, carried = unfused(_move, own, gain, change, shift, num_steps)
+    moved, carried = unfused(_move, own, gain, -lost * whitened, shift, num_steps)
+    moved = unfused(lambda x: x.reshape(own.shape), moved)
     if is_shared:
         tracked = tracked and tracked.after(gain, slope, curvature / narrowing**2)
         return Gaussians(moved[None], carried[None], num_steps + 1), tracked
@@ -110,12 +136,14 @@ def _move(
 ) -> tuple[Array, Array]:
     """Add the outer product of `gain` and `change` to the root, and `shift` to the centre.
 
-    It also returns what rounding took from the shift.
+    It returns the table flat, since XLA adds short rows several times more slowly than one long
+    one, and what rounding took from the shift.
     """
     is_centre = np.arange(len(change)) == len(change) - 1
-    terms = jnp.where(is_centre, shift[:, None], gain[:, None] * change)
-    moved = add_dithered(table, terms, num_steps)
-    return moved, shift - (moved[:, -1] - table[:, -1])
+
+    terms = matmul(jnp.stack([gain, shift], axis=1), jnp.stack([change, is_centre]))
+    moved = add_dithered(table.ravel(), terms.ravel(), num_steps)
+    return moved, shift - (moved[len(table) :: len(change)] - table[:, -1])
 
 
 def _find_slope(level: Array, variance: Array, row: Clicks) -> Array:

@@ -13,10 +13,12 @@ from jax import Array
 
 from bayesband.inference.laplace.diagnostics import LINE_SCORES, measure_line_error
 from bayesband.inference.laplace.gaussian import Gaussian
-from bayesband.inference.laplace.logistic import Clicks, make_prior
+from bayesband.inference.laplace.logistic import Clicks, find_chances, make_prior
+from bayesband.numerics.arrays import log1p
 from bayesband.numerics.backend import (
     epsilon,
     fori_loop,
+    is_tracing,
     map_leading,
     select,
     special,
@@ -105,7 +107,8 @@ def find_modes(start: Gaussian, scale: Array, rows: Clicks, tiles: Tiles) -> tup
 @stack_last
 def _advance(last: _Search, scale: Array, likelihood: _Derivatives) -> _Search:
     """Accept the step that was tried if it lowered the loss, and otherwise shorten it."""
-    eps, tried = epsilon(), last.tried
+    # XLA would transpose the roots again for each use.
+    eps, tried = epsilon(), unfused(lambda x: x, last.tried)
     loss, gradient, precision = map(xp.add, _differentiate_prior(tried, scale), likelihood)
     inverse = _invert_root(precision)
     newton_step, root = combine(gradient, inverse), multiply(tried.root, inverse)
@@ -134,7 +137,7 @@ def _differentiate_prior(gaussian: Gaussian, scale: Array) -> _Derivatives:
 def _differentiate_tile(gaussian: Gaussian, tile: Clicks) -> _Derivatives:
     def judge(tile: Clicks, log_odds: Array) -> tuple[Array, Array, Array]:
         wrong = xp.where(log_odds > 0, 1 - tile.rate, tile.rate)
-        loss = wrong * xp.abs(log_odds) + xp.log1p(xp.exp(-xp.abs(log_odds)))
+        loss = wrong * xp.abs(log_odds) + _log1p(xp.exp(-xp.abs(log_odds)))
         return tile.trials * loss, *tile.find_slopes(log_odds)
 
     loss, slope, curvature = unfused(judge, tile, transform(tile.features, gaussian.centre))
@@ -185,12 +188,18 @@ def _find_rises(centre: Array, shifts: Array, tile: Clicks) -> Array:
 
     The change itself is summed, which keeps its digits under large counts.
     """
-    log_odds = transform(tile.features, centre)
-    change = multiply(shifts, tile.features.swapaxes(0, 1))
-    chances = unfused(lambda x: (special.expit(x), special.expit(-x)), log_odds)
-    decay = unfused(lambda x: xp.expm1(-xp.abs(x)), change)
+    columns = tile.features.swapaxes(0, 1)
+    log_odds, change = combine(centre, columns), multiply(shifts, columns)
+    chances = unfused(find_chances, log_odds)
+    decay = unfused(_find_decay, change)
     losses = unfused(_find_added_losses, log_odds, *chances, tile.rate, change, decay)
     return -unfused(lambda x, y: (x * y).sum(axis=2), losses, tile.trials)
+
+
+def _find_decay(change: Array) -> Array:
+    """Return exp(-|change|) - 1. XLA's `expm1` takes both a tanh and an exponential."""
+    tanh = xp.tanh(xp.abs(change) / 2)
+    return -2 * tanh / (1 + tanh)
 
 
 def _find_added_losses(
@@ -205,38 +214,42 @@ def _find_added_losses(
     rarer, share = xp.where(rises, q, p), xp.where(rises, 1 - rate, rate)
     distance = xp.abs(change)
     least = -xp.minimum(distance, xp.abs(log_odds) + 1)
-    return share * distance + xp.maximum(xp.log1p(rarer * decay), least)
+    return share * distance + xp.maximum(_log1p(rarer * decay), least)
 
 
 def _invert_root(precision: Array) -> Array:
     """Return a root of the inverse of each precision, which is damped if rounding has spoilt it."""
     size = len(precision)
     if size <= MAX_NARROW:
-        return _eliminate(precision).swapaxes(0, 1)
+        return _eliminate(precision.reshape(size, size, -1)).reshape(precision.shape)
     unit, flat = Gaussian(xp.zeros(size), xp.eye(size)), precision.reshape(size, size, -1)
     roots = map_leading(lambda one: unit.with_precision(one)[0].root, xp.moveaxis(flat, -1, 0))
     return xp.moveaxis(roots, 0, -1).reshape(precision.shape)
 
 
 def _eliminate(table: Array) -> Array:
-    """Return L⁻¹ from LL', by Gaussian elimination in place.
+    """Return U⁻¹ from U'U, by Gaussian elimination in place on `float[d, d, matrices]`.
 
-    Each column of L⁻¹ takes the place of the one that has just been eliminated.
+    Each row of U⁻¹ takes the place of the one that has just been eliminated.
     """
-    size = len(table)
     floor = _MIN_PIVOT * _take_diagonal(table)
-    columns = xp.arange(size).reshape(-1, *[1] * (table.ndim - 2))
+    columns = xp.arange(len(table))[:, None]
     rows = columns[:, None]
 
-    def scale_row(j: Array, table: Array, floor: Array) -> Array:
-        return xp.where(columns == j, 1, table[j]) / xp.sqrt(xp.maximum(table[j, j], floor[j]))
+    def scale_column(j: Array, table: Array, floor: Array) -> Array:
+        return xp.where(columns == j, 1, table[:, j]) / xp.sqrt(xp.maximum(table[j, j], floor[j]))
 
-    def subtract_row(j: Array, table: Array) -> Array:
-        row = unfused(scale_row, j, table, floor)
-        below = xp.where(columns == j, 0, table) - row[:, None] * row
-        return xp.where(rows > j, below, xp.where(rows == j, row, table))
+    def subtract_column(j: Array, table: Array) -> Array:
+        column = unfused(scale_column, j, table, floor)
+        factor = xp.where(columns > j, -column, columns == j)
+        kept = ((columns < j) | (columns > j) & (rows != j)).astype(table.dtype)
+        return unfused(lambda k, t, c, f: k * t + c[:, None] * f, kept, table, column, factor)
 
-    return xp.where(rows >= columns, fori_loop(0, size, subtract_row, table), 0)
+    return xp.where(rows <= columns, fori_loop(0, len(table), subtract_column, table), 0)
+
+
+def _log1p(x: Array) -> Array:
+    return log1p(x) if is_tracing() else xp.log1p(x)
 
 
 def _take_diagonal(matrix: Array) -> Array:
