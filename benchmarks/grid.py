@@ -12,7 +12,7 @@ import bayesband as bb
 from benchmarks.games import require_same_regret, simulate
 from benchmarks.peers import grid as peers
 from benchmarks.peers import wide
-from benchmarks.timing import print_header, print_row
+from benchmarks.timing import print_header, print_row, run_on_one_core
 from benchmarks.wide import draw_arms, time_cpu
 
 ARMS, FEATURES, RUNS = (4, 1000), (4, 32, 512), (1, 32, 1000)
@@ -119,9 +119,13 @@ def measure(game, runs):
     return theirs / ours, ours / horizon / runs * 1e6
 
 
-def report():
+def print_cells():
     print_header("model", "policy", "arms", "features", "runs", "µs a round", "times NumPy")
     for name, game, num_arms, runs in list_cells():
         ratio, cost = measure(game, runs)
         cell = type(game.policy).__name__, num_arms, game.num_features or "", runs
         print_row(name, *cell, f"{cost:.3g}", f"{ratio:.2f}")
+
+
+def report():
+    run_on_one_core(print_cells)

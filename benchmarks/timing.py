@@ -1,9 +1,11 @@
 """Time work, and print Markdown tables."""
 
+import multiprocessing
 import os
 import platform
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -38,6 +40,17 @@ def measure(work, repeats=3):
     first = time_once(work)
     seconds = statistics.median(time_once(work).seconds for _ in range(repeats))
     return Timing(seconds, max(first.seconds - seconds, 0), first.result)
+
+
+def run_on_one_core(work):
+    """Call `work` in a new process that has one core, as JAX sizes its thread pools at start."""
+    if not hasattr(os, "sched_setaffinity"):
+        print("This system cannot keep a process to one core, so all of them are used.")
+        return work()
+    core = {min(os.sched_getaffinity(0))}
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, os.sched_setaffinity, (0, core)) as pool:
+        return pool.submit(work).result()
 
 
 def print_machine():

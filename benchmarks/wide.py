@@ -10,7 +10,7 @@ from jax.scipy.special import ndtr
 import bayesband as bb
 from benchmarks.games import format_mean, require_same_regret, simulate
 from benchmarks.peers import wide as peers
-from benchmarks.timing import print_header, print_row
+from benchmarks.timing import print_header, print_row, run_on_one_core
 
 NUM_POINTS, LENGTH_SCALE, NOISE = 1000, 0.1, 0.3
 NUM_TURNS = 8
@@ -80,11 +80,20 @@ def time_cpu(players, num_turns):
     return times.min(axis=0), regrets
 
 
-def report():
-    print_header("game", "runs", "µs a round", "times NumPy", "regret", "NumPy's")
+def measure_games():
+    """Return for each game its name, its runs, both players' µs a round, and their regrets."""
+    rows = []
     for name, policy, env, horizon, runs, peer in list_games():
         players = partial(simulate, policy, env, horizon, runs), partial(peer, horizon, runs)
-        (ours, theirs), (regrets, their_regrets) = time_cpu(players, NUM_TURNS)
-        require_same_regret(regrets, their_regrets, "NumPy")
-        figures = f"{ours / horizon / runs * 1e6:.3g}", f"{theirs / ours:.2f}"
-        print_row(name, runs, *figures, format_mean(regrets), format_mean(their_regrets))
+        seconds, regrets = time_cpu(players, NUM_TURNS)
+        require_same_regret(*regrets, "NumPy")
+        rows.append((name, runs, seconds / horizon / runs * 1e6, regrets))
+    return rows
+
+
+def report():
+    print_header("game", "runs", "µs a round", "times NumPy", "on all cores", "regret", "NumPy's")
+    for pinned, free in zip(run_on_one_core(measure_games), measure_games(), strict=True):
+        name, runs, costs, regrets = pinned
+        ratios = [f"{theirs / ours:.2f}" for ours, theirs in (costs, free[2])]
+        print_row(name, runs, f"{costs[0]:.3g}", *ratios, *map(format_mean, regrets))

@@ -123,6 +123,7 @@ def step(state: State, row: Clicks) -> State:
     shift = gain * slope + carried
     # Fused with the write, a read of the old Gaussian would make XLA copy all of them.
     moved, carried = unfused(_move, own, gain, -lost * whitened, shift, num_steps)
+    # Fused with the reshape, the flat sum would again be made in short rows.
     moved = unfused(lambda x: x.reshape(own.shape), moved)
     if is_shared:
         tracked = tracked and tracked.after(gain, slope, curvature / narrowing**2)
